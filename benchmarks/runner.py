@@ -1,0 +1,74 @@
+"""One runtime in its own process, for race.py: `runner.py RUNTIME SAVED_MODEL ONNX INPUTS OUTPUTS`.
+
+It saves its outputs and says "ready". Then for each line, a number of seconds, it prints a JSON list of latencies.
+Every runtime keeps its default settings, except that OpenVINO is held to float32 like the rest.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+
+
+def open_tfrt(saved_model: str, onnx: str, inputs: Arrays) -> Callable[[], Arrays]:
+    import tfrt
+
+    model = tfrt.load(saved_model)
+    return lambda: model.run(inputs)
+
+
+def open_tensorflow(saved_model: str, onnx: str, inputs: Arrays) -> Callable[[], Arrays]:
+    import tensorflow as tf
+
+    model, tensors = tf.saved_model.load(saved_model), {name: tf.constant(array) for name, array in inputs.items()}
+    return lambda: {name: value.numpy() for name, value in model.signatures["serving_default"](**tensors).items()}
+
+
+def open_onnxruntime(saved_model: str, onnx: str, inputs: Arrays) -> Callable[[], Arrays]:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(onnx, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda: dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def open_openvino(saved_model: str, onnx: str, inputs: Arrays) -> Callable[[], Arrays]:
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(onnx)
+    model.reshape({name: array.shape for name, array in inputs.items()})
+    request = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).create_infer_request()
+    names = [output.any_name for output in model.outputs]
+    return lambda: dict(zip(names, request.infer(inputs).to_tuple(), strict=True))
+
+
+RUNTIMES = {
+    "tfrt": open_tfrt,
+    "TensorFlow": open_tensorflow,
+    "ONNX Runtime": open_onnxruntime,
+    "OpenVINO": open_openvino,
+}
+
+
+def main(runtime: str, saved_model: str, onnx: str, inputs_path: str, outputs_path: str) -> None:
+    run = RUNTIMES[runtime](saved_model, onnx, dict(np.load(inputs_path)))
+    for _ in range(5):
+        outputs = run()
+    np.savez(outputs_path, **outputs)
+    print("ready", flush=True)
+    for line in sys.stdin:
+        run()
+        latencies, deadline = [], time.perf_counter() + float(line)
+        while (start := time.perf_counter()) < deadline or len(latencies) < 2:
+            run()
+            latencies.append(time.perf_counter() - start)
+        print(json.dumps(latencies), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,135 @@
+// Hosts, resources and requests.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include "bindings/python.h"
+
+namespace tfrt::python {
+namespace {
+
+Ref<Allocator> MakeAllocator(const std::string& kind, size_t budget) {
+  if (kind == "profiled") return Make<ProfiledAllocator>();
+  if (kind == "budget") return Make<BudgetAllocator>(budget);
+  return Make<Allocator>();
+}
+
+nb::object AllocatorProfile(const Handle<Host>& host) {
+  auto* allocator = dynamic_cast<ProfiledAllocator*>(host->allocator.get());
+  if (!allocator) return nb::none();
+  DropDeferredObjects();
+  const auto p = allocator->profile();
+  return nb::make_tuple(p.allocations, p.max_allocations, p.total_allocations, p.bytes, p.max_bytes);
+}
+
+bool Enqueue(const Handle<Host>& host, nb::handle callback, bool at_once) {
+  auto run = [callback = PythonObject::Wrap(callback)] {
+    nb::gil_scoped_acquire gil;
+    try {
+      PythonObject::Of(*callback)();
+    } catch (nb::python_error& error) {
+      error.discard_as_unraisable("a task");
+    }
+  };
+  const Task task = Task::From(std::move(run));
+  nb::gil_scoped_release release;
+  if (!at_once) return host->queue->EnqueueBlocking(task), true;
+  if (host->queue->RunBlocking(task)) return true;
+  delete static_cast<decltype(run)*>(task.data);
+  return false;
+}
+
+bool CheckSignals(Request& request) {
+  nb::gil_scoped_acquire gil;
+  DropDeferredObjects();
+  if (PyErr_CheckSignals() == 0) return false;
+  request.interruption = PythonObject::Wrap(nb::python_error().value());
+  return true;
+}
+
+}  // namespace
+
+void BindHost(nb::module_& module) {
+  using HostHandle = Handle<Host>;
+  using RequestHandle = Handle<Request>;
+  using ResourcesHandle = Handle<Resources>;
+  Request::interrupted = CheckSignals;
+
+  nb::class_<HostHandle>(module, "Host")
+      .def(
+          "__init__",
+          [](HostHandle* self, int workers, int blocking_threads, int parallelism, bool caller_works,
+             const std::string& allocator, size_t budget, bool keeps_diagnostics) {
+            Ref<WorkQueue> queue = workers ? MakeMultiThreadedQueue({workers, blocking_threads, parallelism, caller_works})
+                                           : MakeSingleThreadedQueue();
+            new (self) HostHandle{Make<Host>(std::move(queue), MakeAllocator(allocator, budget), keeps_diagnostics)};
+          },
+          nb::arg("workers"), nb::arg("blocking_threads"), nb::arg("parallelism"), nb::arg("caller_works"),
+          nb::arg("allocator"), nb::arg("budget"), nb::arg("keeps_diagnostics"))
+      .def("allocate",
+           [](const HostHandle& self, size_t bytes) {
+             Ref<Buffer> buffer = Buffer::Allocate(*self->allocator, bytes);
+             return buffer ? ArrayFromBuffer(std::move(buffer)) : nb::none();
+           })
+      .def("allocate_raw",
+           [](const HostHandle& self, size_t bytes) {
+             return reinterpret_cast<uintptr_t>(self->allocator->Allocate(bytes, alignof(std::max_align_t)));
+           })
+      .def("allocator_profile", AllocatorProfile)
+      .def("enqueue", Enqueue, nb::arg("callback"), nb::arg("at_once") = false)
+      .def("emit",
+           [](const HostHandle& self, nb::handle exception, nb::handle locations, uint32_t offset) {
+             return ToPython(self->Emit(ErrorFromException(exception), {PythonObject::Wrap(locations), offset}));
+           })
+      .def("take_diagnostics",
+           [](const HostHandle& self) {
+             nb::list errors;
+             for (Ref<Error>& error : self->TakeDiagnostics()) errors.append(ToPython(Value(std::move(error))));
+             return errors;
+           })
+      .def("shutdown", [](const HostHandle& self) {
+        {
+          nb::gil_scoped_release release;
+          self->Shutdown();
+        }
+        DropDeferredObjects();
+      });
+
+  nb::class_<ResourcesHandle>(module, "Resources")
+      .def("__init__", [](ResourcesHandle* self) { new (self) ResourcesHandle{Make<Resources>()}; })
+      .def("get",
+           [](const ResourcesHandle& self, const std::string& name) {
+             Value found;
+             self->Find(name, found);
+             return ToPython(found);
+           })
+      .def("setdefault",
+           [](const ResourcesHandle& self, const std::string& name, nb::handle value) {
+             return ToPython(self->Insert(name, PythonObject::Wrap(value)).first);
+           })
+      .def("delete", [](const ResourcesHandle& self, const std::string& name) { self->Erase(name); })
+      .def("clear", [](const ResourcesHandle& self) { self->Clear(); });
+
+  nb::class_<RequestHandle>(module, "Request")
+      .def("__init__",
+           [](RequestHandle* self, const HostHandle& host, const ResourcesHandle& resources, int threads) {
+             new (self) RequestHandle{Make<Request>(host.ref, resources.ref, threads)};
+           })
+      .def_prop_ro("host", [](const RequestHandle& self) { return HostHandle{self->host}; })
+      .def_prop_ro("resources", [](const RequestHandle& self) { return ResourcesHandle{self->resources}; })
+      .def("cancel", [](const RequestHandle& self) { self->Cancel(); })
+      .def_prop_ro("cancellation",
+                   [](const RequestHandle& self) {
+                     return self->IsCancelled() ? ToPython(self->cancellation()) : nb::none();
+                   })
+      .def("start_profile", [](const RequestHandle& self) { self->profile = Make<Profile>(); })
+      .def("take_profile", [](const RequestHandle& self) {
+        nb::list samples;
+        if (!self->profile) return samples;
+        for (const auto& [label, flops, seconds] : self->profile->Take()) {
+          samples.append(nb::make_tuple(label, flops, seconds));
+        }
+        return samples;
+      });
+}
+
+}  // namespace tfrt::python

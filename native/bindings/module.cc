@@ -1,0 +1,10 @@
+#include "bindings/python.h"
+
+NB_MODULE(_native, module) {
+  // Programs and hosts that live until exit are not leaks.
+  nb::set_leak_warnings(false);
+  tfrt::python::BindValues(module);
+  tfrt::python::BindHost(module);
+  tfrt::python::BindProgram(module);
+  tfrt::python::BindPlans(module);
+}

@@ -1,0 +1,59 @@
+// What the binding files share: Python objects inside the runtime, and runtime objects inside Python.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "executor/function.h"
+#include "host/tensor.h"
+
+namespace nb = nanobind;
+
+namespace tfrt::python {
+
+// May be dropped on any thread, with or without the GIL.
+class PythonObject final : public Foreign {
+ public:
+  explicit PythonObject(nb::object object) : object_(object.release().ptr()) {}
+  static Ref<Foreign> Wrap(nb::handle object) { return Make<PythonObject>(nb::borrow(object)); }
+  static nb::handle Of(const Foreign& foreign) { return static_cast<const PythonObject&>(foreign).object_; }
+
+ private:
+  ~PythonObject() override;
+  PyObject* const object_;
+};
+
+// Drops the objects that compute workers let go of. Needs the GIL.
+void DropDeferredObjects();
+
+// The Python class of a counted runtime object.
+template <class T>
+struct Handle {
+  T* operator->() const { return ref.get(); }
+  Ref<T> ref;
+};
+
+struct FunctionHandle {
+  Ref<const Program> program;
+  const Function* function;
+};
+
+// All of these need the GIL.
+Value FromPython(nb::handle object);
+nb::object ToPython(const Value& value);
+nb::object ToPython(const Location& location);
+Ref<Error> ErrorFromException(nb::handle exception);
+Ref<Error> ErrorFromCurrentException(nb::python_error& error, Request& request);
+
+// Null unless `object` is an array of a numeric dtype. Shares its memory where the layout allows.
+Ref<Tensor> TensorFromArray(nb::handle object);
+nb::object ArrayFromTensor(const Tensor& tensor, bool writable);
+nb::object ArrayFromBuffer(Ref<Buffer> buffer);
+
+void RunPythonKernel(KernelFrame& frame);
+
+void BindValues(nb::module_& module);
+void BindHost(nb::module_& module);
+void BindProgram(nb::module_& module);
+void BindPlans(nb::module_& module);
+
+}  // namespace tfrt::python

@@ -1,0 +1,82 @@
+// A short program of element-wise instructions, run on one cache-sized block of the output at a time.
+//
+// Operands: the inputs, then the output, which may be one of them. The first registers are the inputs, and the last
+// instruction writes the output.
+#pragma once
+
+#include "cpu/math.h"
+#include "cpu/strided.h"
+
+namespace tfrt::cpu {
+namespace {
+
+constexpr int64_t kBlock = 512;
+
+[[gnu::flatten]] void ApplyBinary(Opcode opcode, const float* left, const float* right, float* to, int64_t count) {
+  const auto loop = [=](auto apply) {
+    int64_t i = 0;
+    for (; i + kLanes <= count; i += kLanes) Store(to + i, apply(Load(left + i), Load(right + i)));
+    if (i < count) StoreSome(to + i, apply(LoadSome(left + i, count - i), LoadSome(right + i, count - i)), count - i);
+  };
+  switch (opcode) {
+    case Opcode::kAdd: return loop([](Vec a, Vec b) { return a + b; });
+    case Opcode::kSubtract: return loop([](Vec a, Vec b) { return a - b; });
+    case Opcode::kMultiply: return loop([](Vec a, Vec b) { return a * b; });
+    case Opcode::kDivide: return loop([](Vec a, Vec b) { return a / b; });
+    case Opcode::kMaximum: return loop([](Vec a, Vec b) { return Maximum(a, b); });
+    case Opcode::kMinimum: return loop([](Vec a, Vec b) { return Minimum(a, b); });
+    case Opcode::kSquaredDifference: return loop([](Vec a, Vec b) { return (a - b) * (a - b); });
+    default: __builtin_unreachable();
+  }
+}
+
+// Writes out `count` elements of a broadcast input, from flat position `first`. `to` has a vector to spare.
+void Broadcast(const ElementwiseParameters& p, const int64_t* strides, const float* input, int64_t first,
+               int64_t count, float* to) {
+  const int64_t length = p.shape[p.rank - 1];
+  RowCursor row(p.rank, p.shape, strides, first / length);
+  for (int64_t column = first % length; count > 0; column = 0, row.Next()) {
+    const int64_t run = Min(count, length - column);
+    if (strides[p.rank - 1] == 0) {
+      for (int64_t i = 0; i < run; i += kLanes) Store(to + i, Splat(input[row.offset]));
+    } else {
+      for (int64_t i = 0; i < run; i += kLanes) Store(to + i, LoadSome(input + row.offset + column + i, run - i));
+    }
+    to += run;
+    count -= run;
+  }
+}
+
+void Elementwise(const ElementwiseParameters& p, void* const* operands, const Threads& threads) {
+  int64_t total = 1;
+  for (int64_t axis = 0; axis < p.rank; ++axis) total *= p.shape[axis];
+  bool is_dense[kMaxInputs], is_scalar[kMaxInputs];
+  for (int64_t i = 0; i < p.input_count; ++i) {
+    is_dense[i] = is_scalar[i] = true;
+    for (int64_t axis = 0; axis < p.rank; ++axis) (p.strides[i][axis] ? is_scalar : is_dense)[i] = false;
+  }
+
+  ParallelRanges(threads, total, p.task_elements, [&](int64_t first, int64_t last) {
+    alignas(64) float storage[kMaxRegisters][kBlock + 16];
+    const float* registers[kMaxRegisters];
+    for (int64_t at = first; at < last; at += kBlock) {
+      const int64_t count = Min(kBlock, last - at);
+      for (int64_t i = 0; i < p.input_count; ++i) {
+        const float* input = static_cast<const float*>(operands[i]);
+        registers[i] = is_dense[i] ? input + at : storage[i];
+        if (!is_dense[i] && (!is_scalar[i] || at == first)) Broadcast(p, p.strides[i], input, at, count, storage[i]);
+      }
+      for (int64_t i = 0; i < p.instruction_count; ++i) {
+        const Instruction& step = p.instructions[i];
+        float* to = i + 1 < p.instruction_count ? storage[step.result] : static_cast<float*>(operands[p.input_count]) + at;
+        step.function.opcode < Opcode::kAdd
+            ? ApplyUnary(step.function, registers[step.left], to, count)
+            : ApplyBinary(step.function.opcode, registers[step.left], registers[step.right], to, count);
+        registers[step.result] = to;
+      }
+    }
+  });
+}
+
+}  // namespace
+}  // namespace tfrt::cpu

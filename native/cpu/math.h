@@ -1,0 +1,120 @@
+// Element-wise functions on vectors, good to a few units in the last place. NaN and infinities behave as in libm.
+#pragma once
+
+#include "cpu/parameters.h"
+#include "cpu/simd.h"
+
+namespace tfrt::cpu {
+namespace {
+
+// ln 2 in two parts. The first has so few bits that its products with exponents are exact.
+constexpr float kLn2High = 0.693145751953125f, kLn2Low = 1.42860682e-6f;
+
+// Coefficients from the constant term up.
+template <class... Rest>
+TFRT_INLINE Vec Polynomial(Vec x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return Splat(first);
+  } else {
+    return Polynomial(x, rest...) * x + first;
+  }
+}
+
+TFRT_INLINE Vec PowerOfTwo(IntVec exponent) { return FromBits((exponent + 127) << 23); }
+
+// Splits e^x into 2^exponent * (1 + result).
+TFRT_INLINE Vec ReduceExp(Vec x, IntVec& exponent) {
+  constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
+  const Vec shifted = x * 1.44269504f + kRounder, whole = shifted - kRounder;
+  exponent = Bits(shifted) - Bits(Splat(kRounder));
+  const Vec r = x - whole * kLn2High - whole * kLn2Low;
+  return r + r * r * Polynomial(r, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040);
+}
+
+TFRT_INLINE Vec Exp(Vec x) {
+  IntVec exponent;
+  const Vec fraction = ReduceExp(Clamp(x, Splat(-104), Splat(89)), exponent);
+  const IntVec half = exponent >> 1;  // two factors reach overflow and underflow
+  return (fraction + 1) * PowerOfTwo(half) * PowerOfTwo(exponent - half);
+}
+
+// Only for x up to 20.
+TFRT_INLINE Vec Expm1(Vec x) {
+  IntVec exponent;
+  const Vec fraction = ReduceExp(Clamp(x, Splat(-20), Splat(20)), exponent), scale = PowerOfTwo(exponent);
+  return scale * fraction + (scale - 1);
+}
+
+TFRT_INLINE Vec Log(Vec x) {
+  // x = 2^exponent * m with m between sqrt(1/2) and sqrt(2), and log m = 2 atanh((m - 1) / (m + 1)).
+  const IntVec exponent = (Bits(Abs(x)) - Bits(Splat(0.70710678f))) >> 23;
+  const Vec m = FromBits(Bits(Abs(x)) - (exponent << 23)), s = (m - 1) / (m + 1);
+  const Vec whole = __builtin_convertvector(exponent, Vec);
+  const Vec result = whole * kLn2High + (s * Polynomial(s * s, 2.f, 2.f / 3, 2.f / 5, 2.f / 7, 2.f / 9) + whole * kLn2Low);
+  const Vec special = x == 0 ? Splat(-kInfinity) : x < 0 ? Splat(__builtin_nanf("")) : x;
+  return (x > 0) & (x < kInfinity) ? result : special;
+}
+
+TFRT_INLINE Vec Sqrt(Vec x) {
+  Vec result;
+  for (int i = 0; i < kLanes; ++i) result[i] = __builtin_sqrtf(x[i]);
+  return result;
+}
+
+TFRT_INLINE Vec Sigmoid(Vec x) { return 1 / (1 + Exp(-x)); }
+
+TFRT_INLINE Vec Tanh(Vec x) {
+  const Vec e = Expm1(2 * Abs(x));
+  return WithSignOf(e / (e + 2), x);
+}
+
+TFRT_INLINE Vec Erfc(Vec x) {
+  // A least-squares fit of erfc(a) exp(a^2) / t in t = 1 / (1 + a / 2), for a up to 10.4; relative error 5e-8.
+  const Vec a = Abs(x), t = 2 / (2 + a);
+  const Vec tail = Exp(-a * a) * t *
+                   Polynomial(t, 0.282081959f, 0.282461211f, 0.242423012f, 0.205593984f, -0.0339745888f, 0.289382628f,
+                              -0.497613715f, 0.289836309f, -0.0601908505f);
+  return x < 0 ? 2 - tail : tail;
+}
+
+TFRT_INLINE Vec Erf(Vec x) {
+  const Vec series = 1.12837917f * x * Polynomial(x * x, 1.f, -1.f / 3, 1.f / 10, -1.f / 42, 1.f / 216, -1.f / 1320);
+  return Abs(x) < 0.5f ? series : WithSignOf(1 - Erfc(Abs(x)), x);
+}
+
+// Hands `visit` the function of one vector that `function` stands for.
+template <class Visit>
+TFRT_INLINE void WithUnary(const Unary& function, Visit visit) {
+  const Vec a = Splat(function.a), b = Splat(function.b);
+  switch (function.opcode) {
+    case Opcode::kClamp: return visit([=](Vec x) { return Clamp(x, a, b); });
+    case Opcode::kLeakyRelu: return visit([=](Vec x) { return x > 0 ? x : x * a; });
+    case Opcode::kElu: return visit([=](Vec x) { return x < 0 ? a * Expm1(x) : b * x; });
+    case Opcode::kNegate: return visit([](Vec x) { return -x; });
+    case Opcode::kAbs: return visit([](Vec x) { return Abs(x); });
+    case Opcode::kSquare: return visit([](Vec x) { return x * x; });
+    case Opcode::kSqrt: return visit([](Vec x) { return Sqrt(x); });
+    case Opcode::kRsqrt: return visit([](Vec x) { return 1 / Sqrt(x); });
+    case Opcode::kReciprocal: return visit([](Vec x) { return 1 / x; });
+    case Opcode::kExp: return visit([](Vec x) { return Exp(x); });
+    case Opcode::kLog: return visit([](Vec x) { return Log(x); });
+    case Opcode::kSigmoid: return visit([](Vec x) { return Sigmoid(x); });
+    case Opcode::kSwish: return visit([](Vec x) { return x * Sigmoid(x); });
+    case Opcode::kTanh: return visit([](Vec x) { return Tanh(x); });
+    case Opcode::kErf: return visit([](Vec x) { return Erf(x); });
+    case Opcode::kErfc: return visit([](Vec x) { return Erfc(x); });
+    default: __builtin_unreachable();
+  }
+}
+
+// `to` may be `from`.
+[[gnu::noinline, gnu::flatten]] void ApplyUnary(const Unary& function, const float* from, float* to, int64_t count) {
+  WithUnary(function, [=](auto apply) {
+    int64_t i = 0;
+    for (; i + kLanes <= count; i += kLanes) Store(to + i, apply(Load(from + i)));
+    if (i < count) StoreSome(to + i, apply(LoadSome(from + i, count - i)), count - i);
+  });
+}
+
+}  // namespace
+}  // namespace tfrt::cpu

@@ -1,0 +1,70 @@
+// The parameter blocks that planners fill in. tfrt/backends/cpu/parameters.py mirrors them and says what each field
+// means. Sizes and strides count elements.
+#pragma once
+
+#include <cstdint>
+
+namespace tfrt::cpu {
+
+constexpr int kMaxRank = 8, kMaxInputs = 12, kMaxInstructions = 32, kMaxRegisters = 24;
+constexpr int kTileRows = 6, kMaxRowPointers = 4096;
+
+enum class Opcode : int64_t {
+  kClamp, kLeakyRelu, kElu, kNegate, kAbs, kSquare, kSqrt, kRsqrt, kReciprocal, kExp, kLog, kSigmoid, kSwish, kTanh,
+  kErf, kErfc,
+  kAdd, kSubtract, kMultiply, kDivide, kMaximum, kMinimum, kSquaredDifference,
+};
+
+struct Unary {
+  Opcode opcode;
+  float a, b;
+};
+
+struct Axis {
+  int64_t input, output, taps, stride, dilation, padding;
+};
+
+struct ConvParameters {
+  int64_t batch;
+  Axis height, width;
+  int64_t pixel_stride, depth, columns, output_stride;
+  int64_t groups, group_input_stride, group_weight_stride, group_output_stride;
+  int64_t block_rows, block_taps, block_depth, task_rows, task_panels, rows_outermost, prefetch;
+  Unary activation;
+};
+
+struct WindowParameters {
+  int64_t batch;
+  Axis height, width;
+  int64_t channels, task_rows;
+  Unary activation;
+};
+
+struct Instruction {
+  Unary function;
+  int64_t result, left, right;
+};
+
+struct ElementwiseParameters {
+  int64_t rank, shape[kMaxRank];
+  int64_t input_count, strides[kMaxInputs][kMaxRank];
+  int64_t instruction_count;
+  Instruction instructions[kMaxInstructions];
+  int64_t task_elements;
+};
+
+struct ReduceParameters {
+  int64_t outer, length, inner, task_items;
+  Opcode opcode;
+  double divisor;
+};
+
+struct SoftmaxParameters {
+  int64_t rows, length, task_rows, logarithm;
+};
+
+struct CopyParameters {
+  int64_t item_size, rank, shape[kMaxRank], source_strides[kMaxRank], target_strides[kMaxRank], task_rows;
+};
+
+}  // namespace tfrt::cpu

@@ -1,0 +1,44 @@
+#include "cpu/primitive.h"
+
+#include <vector>
+
+#include "cpu/flush_denormals.h"
+#include "host/work_queue.h"
+
+namespace tfrt::cpu {
+
+extern const InstructionSet baseline_set, avx2_set, avx512_set;
+
+void RunLoop(const Threads& threads, int64_t count, void (*body)(const void*, int64_t), const void* context) {
+  if (count <= 1 || threads.width <= 1) {
+    for (int64_t index = 0; index < count; ++index) body(context, index);
+    return;
+  }
+  const struct Call {
+    LoopBody body;
+    const void* context;
+  } call{body, context};
+  const auto run = [](const void* data, int64_t index) {
+    const FlushDenormals flush;
+    static_cast<const Call*>(data)->body(static_cast<const Call*>(data)->context, index);
+  };
+  threads.queue->ParallelFor(count, count < threads.width ? count : threads.width, run, &call);
+}
+
+const InstructionSet* const* SupportedInstructionSets() {
+  static const std::vector<const InstructionSet*> sets = [] {
+    std::vector<const InstructionSet*> found = {&baseline_set};
+#if defined(__x86_64__)
+    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
+    if (avx2) found.push_back(&avx2_set);
+    if (avx2 && (avx512 || TFRT_EMULATE_AVX512)) found.push_back(&avx512_set);
+#endif
+    found.push_back(nullptr);
+    return found;
+  }();
+  return sets.data();
+}
+
+}  // namespace tfrt::cpu

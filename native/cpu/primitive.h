@@ -1,0 +1,39 @@
+// The interface between plans and the SIMD code.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tfrt {
+class WorkQueue;
+}
+
+namespace tfrt::cpu {
+
+struct Threads {
+  WorkQueue* queue;
+  int width;
+};
+
+// Not inline: the SIMD builds must share no inline code, or the linker could hand AVX-512 to an older CPU.
+void RunLoop(const Threads& threads, int64_t count, void (*body)(const void*, int64_t), const void* context);
+
+using Primitive = void (*)(const void* parameters, void* const* operands, const Threads& threads);
+
+struct PrimitiveEntry {
+  const char* name;
+  Primitive run;
+  size_t parameter_bytes;
+};
+
+struct InstructionSet {
+  const char* name;
+  int lanes;          // floats in a vector
+  int panel_columns;  // the width of a panel of packed weights
+  const PrimitiveEntry* primitives;  // ends with a null name
+};
+
+// Those that this CPU can run, the best last, then null.
+const InstructionSet* const* SupportedInstructionSets();
+
+}  // namespace tfrt::cpu

@@ -1,0 +1,36 @@
+// Compiled once for each instruction set, with TFRT_SET, TFRT_SET_NAME and TFRT_LANES defined.
+#include "cpu/conv.h"
+#include "cpu/elementwise.h"
+#include "cpu/reduce.h"
+#include "cpu/strided.h"
+#include "cpu/window.h"
+
+namespace tfrt::cpu {
+namespace {
+
+template <class Parameters, void (*kRun)(const Parameters&, void* const*, const Threads&)>
+constexpr PrimitiveEntry Entry(const char* name) {
+  const Primitive run = [](const void* parameters, void* const* operands, const Threads& threads) {
+    kRun(*static_cast<const Parameters*>(parameters), operands, threads);
+  };
+  return {name, run, sizeof(Parameters)};
+}
+
+constexpr PrimitiveEntry kPrimitives[] = {
+    Entry<ConvParameters, Conv>("conv"),
+    Entry<WindowParameters, SlideWindow<Window::kDepthwise>>("depthwise"),
+    Entry<WindowParameters, SlideWindow<Window::kMax>>("max_pool"),
+    Entry<WindowParameters, SlideWindow<Window::kAverage>>("average_pool"),
+    Entry<ElementwiseParameters, Elementwise>("elementwise"),
+    Entry<ReduceParameters, Reduce>("reduce"),
+    Entry<SoftmaxParameters, Softmax>("softmax"),
+    Entry<CopyParameters, Copy>("copy"),
+    {},
+};
+
+}  // namespace
+
+extern const InstructionSet TFRT_SET;
+constinit const InstructionSet TFRT_SET = {TFRT_SET_NAME, kLanes, kPanelColumns, kPrimitives};
+
+}  // namespace tfrt::cpu

@@ -1,0 +1,84 @@
+#include "executor/plan.h"
+
+#include <mutex>
+
+#include "cpu/flush_denormals.h"
+
+namespace tfrt {
+namespace {
+
+Ref<Error> OutOfMemory(const char* what, size_t bytes) {
+  return Make<Error>(Code::kResourceExhausted,
+                     std::string("out of memory allocating ") + what + " of " + std::to_string(bytes) + " bytes");
+}
+
+Ref<Buffer> BufferFor(const Plan::Output& output, std::span<const Tensor* const> inputs, Allocator& allocator) {
+  for (uint32_t input : output.may_reuse) {
+    if (inputs[input]->OwnsMemoryAlone()) return inputs[input]->buffer;
+  }
+  return Buffer::Allocate(allocator, output.meta.ByteSize());
+}
+
+}  // namespace
+
+Ref<Buffer> ArenaPool::Take(size_t bytes, Allocator& allocator) {
+  Ref<Buffer> arena;
+  {
+    std::lock_guard guard(lock_);
+    if (!free_.empty()) {
+      arena = std::move(free_.back());
+      free_.pop_back();
+    }
+  }
+  if (arena && arena->size() >= bytes) return arena;
+  arena = {};
+  return Buffer::Allocate(allocator, bytes);
+}
+
+void ArenaPool::Return(Ref<Buffer> arena) {
+  std::lock_guard guard(lock_);
+  free_.push_back(std::move(arena));
+}
+
+Ref<Error> Plan::Run(std::span<const Tensor* const> tensors, std::span<Value> results, Request& request) const {
+  Allocator& allocator = *request.host->allocator;
+  const size_t first_output = 1 + inputs.size(), first_constant = first_output + outputs.size();
+  SmallVector<Buffer*, 16> spaces(first_constant);
+  const auto buffer_of = [&](uint32_t space) {
+    return space < first_constant ? spaces[space] : constants[space - first_constant].get();
+  };
+
+  for (size_t i = 0; i < inputs.size(); ++i) spaces[1 + i] = tensors[i]->buffer.get();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Output& output = outputs[i];
+    Ref<Buffer> buffer =
+        output.same_as ? Ref<Buffer>::Share(buffer_of(*output.same_as)) : BufferFor(output, tensors, allocator);
+    if (!buffer) return OutOfMemory("result", output.meta.ByteSize());
+    spaces[first_output + i] = buffer.get();
+    results[i] = Make<Tensor>(output.meta, std::move(buffer));
+  }
+  Ref<Buffer> arena;
+  if (arena_bytes) {
+    arena = arenas->Take(arena_bytes, allocator);
+    if (!arena) return OutOfMemory("an arena", arena_bytes);
+    spaces[0] = arena.get();
+  }
+
+  const cpu::FlushDenormals flush;
+  const cpu::Threads threads{request.host->queue.get(), request.threads};
+  SmallVector<void*, 32> pointers;
+  for (const Step& step : steps) {
+    if (request.IsCancelled()) break;
+    pointers.clear();
+    for (const auto& operand : step.operands) {
+      pointers.push_back(operand ? buffer_of(operand->space)->data() + operand->offset : nullptr);
+    }
+    const auto start = request.profile ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
+    step.run(step.parameters.data(), pointers.data(), threads);
+    if (request.profile) request.profile->Record(step.label, step.flops, start);
+  }
+  if (arena) arenas->Return(std::move(arena));
+  return request.IsCancelled() ? Ref<Error>::Share(request.cancellation().As<Error>()) : Ref<Error>();
+}
+
+}  // namespace tfrt

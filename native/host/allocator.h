@@ -1,0 +1,52 @@
+// Where tensor memory comes from.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "host/object.h"
+#include "host/spin_lock.h"
+
+namespace tfrt {
+
+constexpr size_t kAlignment = 64;
+
+class Allocator : public Object {
+ public:
+  // Null on failure. `alignment` is a power of two.
+  virtual void* Allocate(size_t size, size_t alignment);
+  virtual void Deallocate(void* pointer, size_t size);
+};
+
+// Counts what is outstanding, which is also how leaks are found.
+class ProfiledAllocator : public Allocator {
+ public:
+  struct Profile {
+    int64_t allocations = 0, max_allocations = 0, total_allocations = 0, bytes = 0, max_bytes = 0;
+  };
+
+  void* Allocate(size_t size, size_t alignment) override;
+  void Deallocate(void* pointer, size_t size) override;
+  Profile profile();
+
+ private:
+  SpinLock lock_;
+  Profile profile_;
+};
+
+// Refuses to go over a budget, and says so on standard error. For testing what kernels do without memory.
+class BudgetAllocator : public Allocator {
+ public:
+  explicit BudgetAllocator(size_t budget) : budget_(budget) {}
+  void* Allocate(size_t size, size_t alignment) override;
+  void Deallocate(void* pointer, size_t size) override;
+
+ private:
+  static constexpr size_t kLargestUncounted = 32;
+  SpinLock lock_;
+  const size_t budget_;
+  size_t used_ = 0;
+};
+
+}  // namespace tfrt

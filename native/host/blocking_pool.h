@@ -1,0 +1,36 @@
+// Threads for tasks that wait. They start on demand and retire after a second without work.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <list>
+#include <mutex>
+#include <thread>
+
+#include "host/work_queue.h"
+
+namespace tfrt {
+
+class BlockingPool {
+ public:
+  BlockingPool(size_t limit, std::function<void()> after_task) : limit_(limit), after_task_(std::move(after_task)) {}
+
+  // An urgent task gets a thread even past the limit. False if the task was not accepted.
+  bool Submit(Task task, bool urgent);
+  void Shutdown();
+
+ private:
+  using Threads = std::list<std::thread>;
+  void Work(Threads::iterator self);
+
+  const size_t limit_;
+  const std::function<void()> after_task_;
+  std::mutex mutex_;
+  std::condition_variable wake_, retired_one_;
+  std::deque<Task> tasks_;
+  Threads running_, retired_;
+  size_t idle_ = 0;
+  bool stopping_ = false;
+};
+
+}  // namespace tfrt

@@ -1,0 +1,118 @@
+#include "host/context.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "host/thread_state.h"
+
+namespace tfrt {
+namespace {
+
+constexpr std::chrono::milliseconds kPollInterval(50);
+constexpr size_t kMaxDiagnostics = 1 << 20;
+
+}  // namespace
+
+Value Host::Emit(Ref<Error> error, Location location) {
+  if (std::exchange(error->emitted, true)) return error;
+  error->location = std::move(location);
+  if (keeps_diagnostics_) {
+    std::lock_guard guard(lock_);
+    if (diagnostics_.size() < kMaxDiagnostics) diagnostics_.push_back(error);
+  }
+  return error;
+}
+
+std::vector<Ref<Error>> Host::TakeDiagnostics() {
+  std::lock_guard guard(lock_);
+  return std::exchange(diagnostics_, {});
+}
+
+void Host::Shutdown() {
+  stopping_ = true;
+  queue->Shutdown();
+}
+
+std::pair<Value, bool> Resources::Insert(const std::string& name, Value value) {
+  std::lock_guard guard(lock_);
+  const auto [entry, is_new] = entries_.try_emplace(name);
+  if (is_new) entry->second = {std::move(value), next_serial_++};
+  return {entry->second.value, is_new};
+}
+
+bool Resources::Find(const std::string& name, Value& found) {
+  std::lock_guard guard(lock_);
+  const auto entry = entries_.find(name);
+  if (entry == entries_.end()) return false;
+  found = entry->second.value;
+  return true;
+}
+
+// Values are dropped outside the lock, because dropping one may take the GIL.
+void Resources::Erase(const std::string& name) {
+  std::unique_lock lock(lock_);
+  const auto removed = entries_.extract(name);
+  lock.unlock();
+}
+
+void Resources::Clear() {
+  std::vector<Entry> removed;
+  {
+    std::lock_guard guard(lock_);
+    for (auto& [name, entry] : entries_) removed.push_back(std::move(entry));
+    entries_.clear();
+  }
+  std::sort(removed.begin(), removed.end(), [](const Entry& a, const Entry& b) { return a.serial < b.serial; });
+  while (!removed.empty()) removed.pop_back();
+}
+
+void Profile::Record(std::string label, double flops, std::chrono::steady_clock::time_point start) {
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  std::lock_guard guard(lock_);
+  samples_.push_back({std::move(label), flops, elapsed.count()});
+}
+
+std::vector<Profile::Sample> Profile::Take() {
+  std::lock_guard guard(lock_);
+  return std::exchange(samples_, {});
+}
+
+Request::~Request() {
+  if (Error* reason = cancellation_.load()) reason->DropRef();
+}
+
+void Request::Cancel(Ref<Error> reason, bool report) {
+  report ? void(host->Emit(reason, {})) : void(reason->emitted = true);
+  Error* none = nullptr;
+  if (!cancellation_.compare_exchange_strong(none, reason.get())) return;
+  reason.Release();
+  host->queue->Wake();
+}
+
+void Request::Poll() {
+  if (host->IsStopping() || (!ThreadState::Current().is_compute_worker && interrupted && interrupted(*this))) Cancel();
+}
+
+void Request::Await(Value& value, bool until_cancelled) {
+  if (Settle(value)) return;
+  // Waiting on a copy lets the original fail if its producer drops it.
+  const auto arrival = Make<AsyncValue>();
+  Value(std::move(value)).As<AsyncValue>()->AndThen([arrival, queue = host->queue](const Value& outcome) {
+    arrival->Resolve(outcome);
+    queue->Wake();
+  });
+  const FreshWaiterScope scope;
+  const std::function<bool()> done = [&] {
+    return arrival->IsAvailable() || (IsCancelled() && (until_cancelled || interruption));
+  };
+  while (!host->queue->WaitUntil(done, kPollInterval)) Poll();
+  value = arrival->IsAvailable() ? arrival->outcome() : cancellation();
+}
+
+void Request::Quiesce() {
+  const FreshWaiterScope scope;
+  const std::function<bool()> done = [this] { return host->queue->IsIdle() || interruption; };
+  while (!host->queue->WaitUntil(done, kPollInterval)) Poll();
+}
+
+}  // namespace tfrt

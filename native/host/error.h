@@ -1,0 +1,36 @@
+// Errors are values: they take the place of a result and flow to whatever depends on it.
+#pragma once
+
+#include <string>
+
+#include "host/value.h"
+
+namespace tfrt {
+
+// gRPC's numbers, as in tfrt.errors.Code.
+enum class Code : int {
+  kCancelled = 1,
+  kUnknown = 2,
+  kInvalidArgument = 3,
+  kResourceExhausted = 8,
+  kAborted = 10,
+};
+
+// `table` is the program's location table, which only Python decodes.
+struct Location {
+  Ref<Foreign> table;
+  uint32_t offset = 0;
+};
+
+struct Error : Object {
+  static constexpr Kind kKind = Kind::kError;
+  Error(Code code, std::string message) : code(code), message(std::move(message)) {}
+
+  Code code;
+  std::string message;
+  bool emitted = false;
+  Location location;       // set once, when the error is emitted
+  Ref<Foreign> exception;  // the Python exception that this came from, if any
+};
+
+}  // namespace tfrt

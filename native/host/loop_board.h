@@ -1,0 +1,93 @@
+// Parallel loops. The owner posts a loop and works on it; idle workers join in, but none has to.
+#pragma once
+
+#include <algorithm>
+
+#include "host/spin_lock.h"
+#include "host/work_queue.h"
+
+namespace tfrt {
+
+class LoopBoard {
+ public:
+  // `announce` wakes sleeping workers once the loop is open.
+  template <class Announce>
+  void Run(int64_t count, int width, LoopBody body, const void* context, Announce announce) {
+    Loop* loop = Claim();
+    if (!loop) {
+      for (int64_t index = 0; index < count; ++index) body(context, index);
+      return;
+    }
+    const uint32_t shares = std::min(width, kMaxShares);
+    loop->body = body;
+    loop->context = context;
+    loop->share_count = shares;
+    for (uint32_t i = 0; i < shares; ++i) {
+      loop->shares[i].next.store(count * i / shares, std::memory_order_relaxed);
+      loop->shares[i].end = count * (i + 1) / shares;
+    }
+    loop->state.store(kClaimed + (width - 1) * kSeat);
+    announce();
+    Work(*loop, 0);
+    loop->state.fetch_and(~kSeatMask, std::memory_order_relaxed);
+    for (Backoff backoff; loop->state.load(std::memory_order_acquire) != kClaimed;) backoff.Pause();
+    loop->state.store(0, std::memory_order_release);
+  }
+
+  // Works on an open loop, if there is one.
+  bool Help(uint32_t worker) {
+    for (Loop& loop : loops_) {
+      uint64_t state = loop.state.load(std::memory_order_relaxed);
+      while (state & kSeatMask) {
+        if (!loop.state.compare_exchange_weak(state, state - kSeat + kHelper, std::memory_order_acquire)) continue;
+        Work(loop, worker + 1);
+        loop.state.fetch_sub(kHelper, std::memory_order_release);
+        return true;
+      }
+    }
+    return false;
+  }
+
+  bool HasOpenLoop() const {
+    return std::any_of(loops_, loops_ + kMaxLoops, [](const Loop& loop) { return loop.state.load() & kSeatMask; });
+  }
+
+ private:
+  static constexpr int kMaxLoops = 8, kMaxShares = 64;
+  // A loop's state counts the helpers at work and the seats still free.
+  static constexpr uint64_t kHelper = 1, kSeat = 1 << 20, kClaimed = 1ull << 40, kSeatMask = kClaimed - kSeat;
+
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+  struct alignas(64) Loop {
+    std::atomic<uint64_t> state{0};
+    LoopBody body;
+    const void* context;
+    uint32_t share_count;
+    Share shares[kMaxShares];
+  };
+
+  Loop* Claim() {
+    for (Loop& loop : loops_) {
+      uint64_t free = 0;
+      if (loop.state.compare_exchange_strong(free, kClaimed, std::memory_order_acquire)) return &loop;
+    }
+    return nullptr;
+  }
+
+  // Each thread starts on the same share in every loop, whose data is then often in its cache, and steals after that.
+  static void Work(Loop& loop, uint32_t first_share) {
+    for (uint32_t i = 0; i < loop.share_count; ++i) {
+      Share& share = loop.shares[(first_share + i) % loop.share_count];
+      for (int64_t index; (index = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end;) {
+        loop.body(loop.context, index);
+      }
+    }
+  }
+
+  Loop loops_[kMaxLoops];
+};
+
+}  // namespace tfrt

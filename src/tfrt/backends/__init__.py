@@ -1,0 +1,1 @@
+"""Faster ways to run ops on particular devices."""

@@ -1,0 +1,3 @@
+"""Planners: they turn an op and its input shapes into steps for the native CPU primitives."""
+
+from tfrt.backends.cpu import copies, elementwise, gemm, reductions, windows  # noqa: F401

@@ -1,0 +1,183 @@
+"""Planners for matrix products and convolutions, which share one primitive."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrt.backends.cpu import copies, packing, parameters
+from tfrt.backends.cpu.blocking import choose_blocking
+from tfrt.backends.cpu.elementwise import function_of
+from tfrt.backends.cpu.plan import Declined, PlanBuilder, View, planner
+from tfrt.backends.cpu.strides import broadcast_strides
+from tfrt.corert.meta import Ints, Meta
+from tfrt.ops.fused import Strings, split_epilogue
+from tfrt.ops.windows import Axis, window_axes
+
+# With fewer channels than this, a tap is too short a run for the inner loop.
+_FEW_CHANNELS = 16
+
+
+class Epilogue(NamedTuple):
+    bias: View | None
+    residual: View | None
+    activation: parameters.Function
+
+    @classmethod
+    def of(cls, args: Sequence[View] = (), fused_ops: Strings = (), leakyrelu_alpha: float = 0) -> Epilogue:
+        bias, residual, activation = split_epilogue(fused_ops, args)
+        return cls(bias, residual, function_of(activation, leakyrelu_alpha))
+
+
+def _plain_axis(size: int) -> Axis:
+    return Axis(size, size, 1, 1, 1, 0, 0)
+
+
+def _multiply(
+    plan: PlanBuilder,
+    result: Meta,
+    input: View,
+    packed: View,
+    epilogue: Epilogue,
+    axes: tuple[Axis, Axis],
+    **layout: int,
+) -> View:
+    """`layout` holds the fields of parameters.Conv that describe the operands."""
+    height, width = axes
+    groups, depth, columns = layout["groups"], layout["depth"], layout["columns"]
+    rows, taps = layout["batch"] * height.output * width.output, height.taps * width.taps
+    blocking = choose_blocking(
+        groups=groups,
+        rows=rows,
+        taps=taps,
+        depth=depth,
+        columns=columns,
+        row_footprint=min(depth, layout["pixel_stride"]) * min(taps, height.stride * width.stride),
+        panel_columns=plan.instruction_set.panel_columns,
+        threads=plan.threads,
+    )
+    block = parameters.Conv(
+        height=height[:6], width=width[:6], activation=epilogue.activation, **layout, **blocking._asdict()
+    )
+    bias = epilogue.bias and packing.pad_bias(plan, epilogue.bias, groups)
+    zeros = plan.constant(np.zeros(depth, np.float32)) if any(axis.before or axis.after for axis in axes) else None
+    # Sums that take several blocks are kept in the output meanwhile, so only a single block can overwrite the residual.
+    in_place = (blocking.block_taps, blocking.block_depth) == (taps, depth)
+    spare = (
+        [epilogue.residual] if epilogue.residual and in_place and epilogue.residual.buffer is not input.buffer else []
+    )
+    output = plan.temporary(result)
+    plan.emit(
+        "conv", block, [input, packed, bias, epilogue.residual, zeros, output], 2 * result.size * taps * depth, spare
+    )
+    return output
+
+
+def _broadcast_batch(plan: PlanBuilder, matrices: View, batch: Ints) -> View:
+    shape = (*batch, *matrices.shape[-2:])
+    return copies.gathered(plan, matrices, shape, broadcast_strides(matrices.shape, shape))
+
+
+def _matrix_product(
+    plan: PlanBuilder, result: Meta, a: View, b: View, flips: tuple[bool, bool], epilogue: Epilogue
+) -> View:
+    if flips[0]:
+        a = copies.transposed(plan, a, (*range(a.rank - 2), a.rank - 1, a.rank - 2))
+    batch, depth, columns = result.shape[:-2], a.shape[-1], result.shape[-1]
+    # One matrix of weights for the whole batch makes it a single, taller product.
+    groups = 1 if b.size == depth * columns else math.prod(batch)
+    if groups > 1:
+        a, b = _broadcast_batch(plan, a, batch), _broadcast_batch(plan, b, batch)
+    rows = result.size // (groups * columns)
+    packed = packing.pack(
+        plan, b, (groups, depth, columns), (depth * columns, *((1, depth) if flips[1] else (columns, 1)))
+    )
+    return _multiply(
+        plan,
+        result,
+        a,
+        packed,
+        epilogue,
+        (_plain_axis(1), _plain_axis(rows)),
+        batch=1,
+        pixel_stride=depth,
+        depth=depth,
+        columns=columns,
+        output_stride=columns,
+        groups=groups,
+        group_input_stride=rows * depth,
+        group_weight_stride=packed.size // groups,
+        group_output_stride=rows * columns,
+    )
+
+
+@planner("MatMul", "_FusedMatMul")
+def _matmul(
+    plan: PlanBuilder,
+    result: Meta,
+    a: View,
+    b: View,
+    args: Sequence[View] = (),
+    *,
+    transpose_a: bool,
+    transpose_b: bool,
+    **fused: Any,
+) -> View:
+    return _matrix_product(plan, result, a, b, (transpose_a, transpose_b), Epilogue.of(args, **fused))
+
+
+@planner("BatchMatMulV2")
+def _batch_matmul(plan: PlanBuilder, result: Meta, x: View, y: View, *, adj_x: bool, adj_y: bool) -> View:
+    return _matrix_product(plan, result, x, y, (adj_x, adj_y), Epilogue.of())
+
+
+def filter_geometry(
+    input: View,
+    filter: View,
+    args: Sequence[View],
+    *,
+    data_format: str = "NHWC",
+    fused_ops: Strings = (),
+    leakyrelu_alpha: float = 0,
+    **geometry: Any,
+) -> tuple[tuple[Axis, Axis], Epilogue]:
+    if data_format != "NHWC":
+        raise Declined
+    axes = window_axes(input.shape, filter.shape[:2], data_format=data_format, **geometry)
+    return axes, Epilogue.of(args, fused_ops, leakyrelu_alpha)
+
+
+@planner("Conv2D", "_FusedConv2D")
+def _conv2d(
+    plan: PlanBuilder, result: Meta, input: View, filter: View, args: Sequence[View] = (), **attributes: Any
+) -> View:
+    (height, width), epilogue = filter_geometry(input, filter, args, **attributes)
+    channels, (depth, count) = input.shape[3], filter.shape[2:]
+    groups = channels // depth
+    columns = count // groups
+    packed = packing.pack(plan, filter, (groups, filter.size // count, columns), (columns, count, 1))
+    is_padded = width.before or width.after
+    if groups == 1 and width.dilation == 1 and (channels < _FEW_CHANNELS or not is_padded):
+        # Without padding at the sides, a row of taps is one contiguous run of the input.
+        input = copies.padded(plan, input, [(0, 0), (0, 0), (width.before, width.after), (0, 0)])
+        depth, width = depth * width.taps, Axis(input.shape[2], width.output, 1, width.stride, 1, 0, 0)
+    return _multiply(
+        plan,
+        result,
+        input,
+        packed,
+        epilogue,
+        (height, width),
+        batch=input.shape[0],
+        pixel_stride=channels,
+        depth=depth,
+        columns=columns,
+        output_stride=count,
+        groups=groups,
+        group_input_stride=depth,
+        group_weight_stride=packed.size // groups,
+        group_output_stride=columns,
+    )

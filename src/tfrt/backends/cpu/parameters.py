@@ -1,0 +1,114 @@
+"""The primitives' parameter blocks, field for field as in native/cpu/parameters.h. Sizes and strides count elements."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+from typing import Any
+
+MAX_RANK, MAX_INPUTS, MAX_INSTRUCTIONS, MAX_REGISTERS = 8, 12, 32, 24
+TILE_ROWS, MAX_ROW_POINTERS = 6, 4096
+
+_Int = ctypes.c_int64
+_Dims = _Int * MAX_RANK
+
+
+def _ints(*names: str) -> list[tuple[str, Any]]:
+    return [(name, _Int) for name in names]
+
+
+class Opcode(enum.IntEnum):
+    CLAMP = 0  # between a and b
+    LEAKY_RELU = enum.auto()  # with slope a
+    ELU = enum.auto()  # a * expm1(x) below zero, b * x above
+    NEGATE = enum.auto()
+    ABS = enum.auto()
+    SQUARE = enum.auto()
+    SQRT = enum.auto()
+    RSQRT = enum.auto()
+    RECIPROCAL = enum.auto()
+    EXP = enum.auto()
+    LOG = enum.auto()
+    SIGMOID = enum.auto()
+    SWISH = enum.auto()
+    TANH = enum.auto()
+    ERF = enum.auto()
+    ERFC = enum.auto()
+    ADD = enum.auto()  # the first with two operands
+    SUBTRACT = enum.auto()
+    MULTIPLY = enum.auto()
+    DIVIDE = enum.auto()
+    MAXIMUM = enum.auto()
+    MINIMUM = enum.auto()
+    SQUARED_DIFFERENCE = enum.auto()
+
+
+class Function(ctypes.Structure):
+    _fields_ = (("opcode", _Int), ("a", ctypes.c_float), ("b", ctypes.c_float))
+
+
+class Axis(ctypes.Structure):
+    """The first six fields of tfrt.ops.windows.Axis."""
+
+    _fields_ = _ints("input", "output", "taps", "stride", "dilation", "padding")
+
+
+class Conv(ctypes.Structure):
+    _fields_ = (
+        *_ints("batch"),
+        ("height", Axis),
+        ("width", Axis),
+        # A tap reads `depth` floats from a pixel, and an output row has `columns`, for each group.
+        *_ints("pixel_stride", "depth", "columns", "output_stride"),
+        # Groups are those of a grouped convolution, or the matrices of a batch.
+        *_ints("groups", "group_input_stride", "group_weight_stride", "group_output_stride"),
+        # A block of rows meets each panel in turn, a block of whole taps or of part of one tap's depth at a time.
+        *_ints("block_rows", "block_taps", "block_depth"),
+        # What one thread takes at a time, in which order, and whether weights come from beyond the cache.
+        *_ints("task_rows", "task_panels", "rows_outermost", "prefetch"),
+        ("activation", Function),
+    )
+
+
+class Window(ctypes.Structure):
+    _fields_ = (
+        *_ints("batch"),
+        ("height", Axis),
+        ("width", Axis),
+        *_ints("channels", "task_rows"),
+        ("activation", Function),
+    )
+
+
+class Instruction(ctypes.Structure):
+    _fields_ = (("function", Function), *_ints("result", "left", "right"))
+
+
+class Elementwise(ctypes.Structure):
+    _fields_ = (
+        ("rank", _Int),
+        ("shape", _Dims),
+        ("input_count", _Int),
+        ("strides", _Dims * MAX_INPUTS),  # 0 along the axes where an input is broadcast
+        ("instruction_count", _Int),
+        ("instructions", Instruction * MAX_INSTRUCTIONS),
+        ("task_elements", _Int),
+    )
+
+
+class Reduce(ctypes.Structure):
+    _fields_ = (*_ints("outer", "length", "inner", "task_items", "opcode"), ("divisor", ctypes.c_double))
+
+
+class Softmax(ctypes.Structure):
+    _fields_ = _ints("rows", "length", "task_rows", "logarithm")
+
+
+class Copy(ctypes.Structure):
+    _fields_ = (
+        *_ints("item_size", "rank"),
+        ("shape", _Dims),
+        ("source_strides", _Dims),
+        ("target_strides", _Dims),
+        ("task_rows", _Int),
+    )

@@ -1,0 +1,199 @@
+"""Building plans, and the registry of planners.
+
+A planner takes the builder, the result's metadata and the op's arguments, with a View for each array. It emits steps
+and returns the results' views, or raises Declined, and then the op's NumPy implementation runs instead.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from tfrt import _native, dtypes
+from tfrt.backends.cpu import instruction_sets
+from tfrt.backends.cpu.arena import Arena
+from tfrt.corert.meta import Array, Ints, Meta
+from tfrt.corert.registry import OpDef
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Handing work to another thread costs about as much as moving this many elements.
+_SMALLEST_TASK = 16384
+_TASKS_PER_THREAD = 8
+
+
+class Declined(Exception):
+    """No primitive does this."""
+
+
+@dataclass(slots=True, eq=False)
+class Buffer:
+    size: int
+    constant: Array | None = None
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class View(Meta):
+    """A row-major tensor that fills a buffer. Its `value`, if it has one, holds for every run of the plan."""
+
+    buffer: Buffer
+
+    def reshaped(self, shape: Ints) -> View:
+        return View(self.dtype, shape, None if self.value is None else self.value.reshape(shape), buffer=self.buffer)
+
+
+class Address(NamedTuple):
+    view: View
+    element: int
+
+
+class _Step(NamedTuple):
+    primitive: str
+    parameters: bytes
+    operands: list[tuple[Buffer, int] | None]  # the last is written
+    may_overwrite: list[Buffer]
+    label: str
+    flops: float
+
+    def buffers(self) -> list[Buffer]:
+        return [operand[0] for operand in self.operands if operand]
+
+
+class PlanBuilder:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.instruction_set = instruction_sets.choose()
+        self._inputs: list[View] = []
+        self._steps: list[_Step] = []
+        self._label = ""
+
+    def temporary(self, meta: Meta) -> View:
+        return View(meta.dtype, meta.shape, buffer=Buffer(meta.size * meta.dtype.size))
+
+    def input(self, meta: Meta) -> View:
+        view = self.temporary(meta)
+        view.value = meta.value
+        self.declare_input(view)
+        return view
+
+    def declare_input(self, view: View) -> None:
+        """Makes what began as a temporary the plan's next input."""
+        self._inputs.append(view)
+
+    def constant(self, array: Array) -> View:
+        return View(dtypes.from_numpy(array.dtype), array.shape, array, buffer=Buffer(array.nbytes, array))
+
+    def task_size(self, items: int, item_cost: float) -> int:
+        """How many items a thread should take at a time. The cost is in elements moved."""
+        return max(math.ceil(_SMALLEST_TASK / item_cost), math.ceil(items / (self.threads * _TASKS_PER_THREAD)))
+
+    def emit(
+        self,
+        primitive: str,
+        parameters: ctypes.Structure,
+        operands: Sequence[View | Address | None],
+        flops: float = 0,
+        may_overwrite: Sequence[View] = (),
+    ) -> None:
+        """The last operand is the output. It may take the memory of those in `may_overwrite` that are not read later."""
+        addresses = [Address(operand, 0) if isinstance(operand, View) else operand for operand in operands]
+        located = [
+            address and (address.view.buffer, address.element * address.view.dtype.size) for address in addresses
+        ]
+        spare = [view.buffer for view in may_overwrite]
+        self._steps.append(_Step(primitive, bytes(parameters), located, spare, self._label, flops))
+
+    def add_op(
+        self,
+        definition: OpDef,
+        inputs: Sequence[View],
+        attributes: Mapping[str, Any],
+        results: Sequence[Meta],
+        label: str,
+    ) -> list[View] | None:
+        """Plans an op whose metadata function gave `results`. None, with nothing added, if it has no plan."""
+        shape_inputs = definition.shape_input_indices(len(inputs))
+        tensors = [*results, *(view for index, view in enumerate(inputs) if index not in shape_inputs)]
+        if definition.name not in _planners or not all(t.size and t.dtype in dtypes.DENSE for t in tensors):
+            return None
+        plan_op, any_dtype = _planners[definition.name]
+        if not any_dtype and any(tensor.dtype is not dtypes.FLOAT32 for tensor in tensors):
+            return None
+        self._label, step_count = label.encode(errors="replace").decode(), len(self._steps)
+        try:
+            planned = plan_op(self, results[0], *definition.group(inputs), **attributes)
+        except Declined:
+            del self._steps[step_count:]
+            return None
+        return [planned] if isinstance(planned, View) else list(planned)
+
+    def finish(self, outputs: Sequence[View], arenas: _native.ArenaPool) -> _native.Value:
+        # The native plan numbers its spaces: the arena, the inputs, the outputs, the constants.
+        inputs = {view.buffer: index for index, view in enumerate(self._inputs)}
+        spaces = {buffer: 1 + index for buffer, index in inputs.items()}
+        used = [buffer for step in self._steps for buffer in step.buffers()] + [view.buffer for view in outputs]
+        constants = [buffer for buffer in dict.fromkeys(used) if buffer.constant is not None]
+        spaces |= {buffer: 1 + len(inputs) + len(outputs) + index for index, buffer in enumerate(constants)}
+        last_use = {buffer: index for index, step in enumerate(self._steps) for buffer in step.buffers()}
+        last_use |= dict.fromkeys((view.buffer for view in outputs), len(self._steps))
+        spare = {
+            step.buffers()[-1]: [buffer for buffer in step.may_overwrite if last_use[buffer] == index]
+            for index, step in enumerate(self._steps)
+        }
+
+        output_rows = []
+        for index, view in enumerate(outputs):
+            reusable = [inputs[buffer] for buffer in spare.get(view.buffer, ()) if buffer in inputs]
+            output_rows.append((_meta_row(view), spaces.get(view.buffer), reusable))
+            spaces.setdefault(view.buffer, 1 + len(inputs) + index)
+        offsets, arena_size = self._place_temporaries(spaces, last_use, spare)
+        steps = [
+            (
+                step.primitive,
+                step.parameters,
+                [at and (spaces.get(at[0], 0), offsets.get(at[0], 0) + at[1]) for at in step.operands],
+                step.label,
+                float(step.flops),
+            )
+            for step in self._steps
+        ]
+        input_rows, arrays = list(map(_meta_row, self._inputs)), [buffer.constant for buffer in constants]
+        return _native.build_plan(self.instruction_set.name, input_rows, output_rows, arrays, steps, arena_size, arenas)
+
+    def _place_temporaries(
+        self, placed: Mapping[Buffer, int], last_use: Mapping[Buffer, int], spare: Mapping[Buffer, list[Buffer]]
+    ) -> tuple[dict[Buffer, int], int]:
+        arena, offsets = Arena(), dict[Buffer, int]()
+        for index, step in enumerate(self._steps):
+            target, taken_over = step.buffers()[-1], None
+            if target not in placed and target not in offsets:
+                taken_over = next((buffer for buffer in spare[target] if buffer in offsets), None)
+                offsets[target] = arena.take(target.size) if taken_over is None else offsets[taken_over]
+            for buffer in dict.fromkeys(step.buffers()):
+                if buffer in offsets and last_use[buffer] == index and buffer is not taken_over:
+                    arena.release(offsets[buffer])
+        return offsets, arena.size
+
+
+def _meta_row(meta: Meta) -> tuple[int, int, Ints]:
+    return meta.dtype.bef_code, meta.dtype.size, meta.shape
+
+
+_planners: dict[str, tuple[Callable[..., View | Sequence[View]], bool]] = {}
+
+
+def planner(*names: str, any_dtype: bool = False) -> Callable[[F], F]:
+    """Registers a planner. It sees only tensors that are not empty, and only float32 unless `any_dtype` is set."""
+
+    def register(function: F) -> F:
+        _planners.update(dict.fromkeys(names, (function, any_dtype)))
+        return function
+
+    return register
+
+
+def has_planner(name: str) -> bool:
+    return name in _planners

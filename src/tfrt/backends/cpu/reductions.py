@@ -1,0 +1,55 @@
+"""Planners for reductions and softmax."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+
+from tfrt.backends.cpu import parameters
+from tfrt.backends.cpu.parameters import Opcode
+from tfrt.backends.cpu.plan import PlanBuilder, View, planner
+from tfrt.corert.meta import Meta
+from tfrt.ops.reduction import reduced_axes
+
+_EXP_COST = 4  # in elements moved
+
+
+def _reduce(
+    opcode: Opcode, is_mean: bool, plan: PlanBuilder, result: Meta, input: View, axis: View, **_: object
+) -> View:
+    """One step for each run of neighbouring axes, from the last run to the first."""
+    axes = reduced_axes(axis.array, input.rank)
+    outer, inner, current = input.size, 1, input
+    for is_reduced, run in itertools.groupby(reversed(range(input.rank)), key=lambda index: index in axes):
+        length = math.prod(input.shape[index] for index in run)
+        outer //= length
+        if not is_reduced:
+            inner *= length
+        elif length > 1:
+            lanes = min(inner, plan.instruction_set.lanes)
+            task_items = plan.task_size(outer * -(-inner // lanes), length * lanes)
+            block = parameters.Reduce(outer, length, inner, task_items, opcode, length if is_mean else 1)
+            reduced = plan.temporary(Meta(input.dtype, (outer, inner)))
+            plan.emit("reduce", block, [current, reduced], current.size)
+            current = reduced
+    return current.reshaped(result.shape)
+
+
+planner("Sum")(functools.partial(_reduce, Opcode.ADD, False))
+planner("Mean")(functools.partial(_reduce, Opcode.ADD, True))
+planner("Max")(functools.partial(_reduce, Opcode.MAXIMUM, False))
+planner("Min")(functools.partial(_reduce, Opcode.MINIMUM, False))
+
+
+def _softmax(logarithm: bool, plan: PlanBuilder, result: Meta, logits: View) -> View:
+    output, length = plan.temporary(result), result.shape[-1]
+    rows = result.size // length
+    block = parameters.Softmax(rows, length, plan.task_size(rows, _EXP_COST * length), logarithm)
+    # The logarithm reads its input again after using the output as scratch space.
+    plan.emit("softmax", block, [logits, output], 4 * result.size, may_overwrite=[] if logarithm else [logits])
+    return output
+
+
+planner("Softmax")(functools.partial(_softmax, False))
+planner("LogSoftmax")(functools.partial(_softmax, True))

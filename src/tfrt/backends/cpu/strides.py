@@ -1,0 +1,34 @@
+"""Arithmetic on shapes and strides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tfrt.backends.cpu.parameters import MAX_RANK
+from tfrt.backends.cpu.plan import Declined
+from tfrt.corert.meta import Ints
+
+
+def dense_strides(shape: Ints) -> Ints:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def broadcast_strides(shape: Ints, target: Ints) -> Ints:
+    strides = (stride if size > 1 else 0 for size, stride in zip(shape, dense_strides(shape), strict=True))
+    return (*[0] * (len(target) - len(shape)), *strides)
+
+
+def collapse(shape: Ints, strides: Sequence[Ints]) -> tuple[Ints, list[Ints]]:
+    """The same walk over several arrays, in as few axes as possible, and at least one."""
+    axes: list[tuple[int, Ints]] = []
+    for size, steps in zip(shape, zip(*strides, strict=True), strict=True):
+        if size == 1:
+            continue
+        if axes and axes[-1][1] == tuple(size * step for step in steps):
+            size *= axes.pop()[0]
+        axes.append((size, steps))
+    if len(axes) > MAX_RANK:
+        raise Declined
+    sizes, steps_by_axis = zip(*axes or [(1, (1,) * len(strides))], strict=True)
+    return sizes, list(zip(*steps_by_axis, strict=True))

@@ -1,0 +1,1 @@
+"""BEF, the binary executable format, in the byte layout of the original TFRT."""

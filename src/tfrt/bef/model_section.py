@@ -1,0 +1,165 @@
+"""The section that turns a BEF program into a self-contained model: its signatures and its weights.
+
+docs/formats.md describes the layout. Every version that has been released must stay readable.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import mmap
+import os
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+import google_crc32c
+import numpy as np
+from numpy.typing import NDArray
+
+from tfrt import dtypes
+from tfrt.bef.layout import Section, corrupt, section_header
+from tfrt.bef.reader import BefFile, split_sections
+from tfrt.errors import Code, Error
+
+VERSION = 1
+ALIGNMENT = 64
+_MAGIC = b"TFRM"
+_HEADER = struct.Struct("<4sIQQI")  # magic, version, program size, manifest size, checksum of program and manifest
+_CHUNK = 1 << 20
+
+
+class TensorSpec(NamedTuple):
+    dtype: dtypes.DType
+    shape: tuple[int | None, ...] | None
+
+
+class SignatureSpec(NamedTuple):
+    """Inputs and outputs are in the order of the function's arguments and results."""
+
+    function: str
+    inputs: Mapping[str, TensorSpec]
+    outputs: Mapping[str, TensorSpec]
+    traced: bool  # whether the graph was traced for these input shapes, and so may have them built in
+
+
+class CompiledModel(NamedTuple):
+    program: bytes
+    weights: Sequence[NDArray[Any]]
+    signatures: Mapping[str, SignatureSpec]
+
+
+def crc32c(data: bytes | memoryview | NDArray[np.uint8], start: int = 0) -> int:
+    view = memoryview(data)  # type: ignore[arg-type]
+    for at in range(0, len(view), _CHUNK):
+        start = google_crc32c.extend(start, bytes(view[at : at + _CHUNK]))
+    return start
+
+
+def _encode(weight: NDArray[Any]) -> memoryview:
+    if weight.dtype.kind != "O":
+        return weight.reshape(-1).view(np.uint8).data
+    return memoryview(np.array([len(item) for item in weight.flat], "<u8").tobytes() + b"".join(weight.flat))
+
+
+def _specs_to_json(specs: Mapping[str, TensorSpec]) -> list[Any]:
+    return [{"name": name, "dtype": spec.dtype.name, "shape": spec.shape} for name, spec in specs.items()]
+
+
+def write_model(model: CompiledModel, file: BinaryIO) -> None:
+    blobs, entries, offset = list(map(_encode, model.weights)), [], 0
+    for weight, blob in zip(model.weights, blobs, strict=True):
+        dtype = dtypes.from_numpy(weight.dtype).name
+        entries.append(
+            {"dtype": dtype, "shape": weight.shape, "offset": offset, "size": len(blob), "crc32c": crc32c(blob)}
+        )
+        offset += len(blob) + -len(blob) % ALIGNMENT
+    signatures = {
+        name: spec._asdict() | {"inputs": _specs_to_json(spec.inputs), "outputs": _specs_to_json(spec.outputs)}
+        for name, spec in model.signatures.items()
+    }
+    manifest = json.dumps({"signatures": signatures, "weights": entries}).encode()
+    manifest += b" " * (-(_HEADER.size + len(manifest)) % ALIGNMENT)
+    head = _HEADER.pack(_MAGIC, VERSION, len(model.program), len(manifest), crc32c(manifest, crc32c(model.program)))
+    file.write(
+        model.program + section_header(Section.MODEL, len(head) + len(manifest) + offset, ALIGNMENT, len(model.program))
+    )
+    file.write(head + manifest)
+    for blob in blobs:
+        file.write(blob)
+        file.write(bytes(-len(blob) % ALIGNMENT))
+
+
+def has_model_section(file: BinaryIO) -> bool:
+    """Reads only the sections' headers. A damaged file counts as a model, whose loader then says what is wrong."""
+    try:
+        return Section.MODEL in split_sections(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+    except Error:
+        return True
+
+
+def read_image(file: BinaryIO) -> memoryview:
+    """The whole file, at an aligned address. It is not mapped, so overwriting it cannot disturb a loaded model."""
+    size = os.fstat(file.fileno()).st_size
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    image = memory[-memory.ctypes.data % ALIGNMENT :][:size].data
+    return image[: file.readinto(image)]  # type: ignore[attr-defined]
+
+
+def read_model(image: memoryview, bef: BefFile) -> CompiledModel:
+    """`bef` is the image, parsed. The weights are views of the image."""
+    section = bef.sections.get(Section.MODEL)
+    if section is None:
+        raise Error("it is a program without a model's signatures and weights; open programs with tfrt.load_program")
+    if len(section) < _HEADER.size or section[:4] != _MAGIC:
+        raise corrupt("its model section has no valid header")
+    _, version, program_size, manifest_size, checksum = _HEADER.unpack_from(section)
+    if version != VERSION:
+        raise Error(f"its model format is version {version}, and this tfrt reads version {VERSION}", Code.UNIMPLEMENTED)
+    program, manifest = bytes(image[:program_size]), bytes(section[_HEADER.size :][:manifest_size])
+    if crc32c(manifest, crc32c(program)) != checksum:
+        raise corrupt("its program or its signatures do not match their checksum")
+    try:
+        parsed, data = json.loads(manifest), section[_HEADER.size + manifest_size :]
+        if sum(entry["size"] for entry in parsed["weights"]) > len(data):
+            raise ValueError("the weights overlap")
+        weights = [_decode(index, entry, data) for index, entry in enumerate(parsed["weights"])]
+        signatures = {
+            name: SignatureSpec(
+                str(spec["function"]),
+                _specs_from_json(spec["inputs"]),
+                _specs_from_json(spec["outputs"]),
+                bool(spec["traced"]),
+            )
+            for name, spec in parsed["signatures"].items()
+        }
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise corrupt(f"its manifest is not valid: {error!r}") from None
+    return CompiledModel(program, weights, signatures)
+
+
+def _specs_from_json(entries: list[Any]) -> dict[str, TensorSpec]:
+    def shape(sizes: Any) -> tuple[int | None, ...] | None:
+        return None if sizes is None else tuple(None if size is None or size < 0 else int(size) for size in sizes)
+
+    return {str(entry["name"]): TensorSpec(dtypes.BY_NAME[entry["dtype"]], shape(entry["shape"])) for entry in entries}
+
+
+def _decode(index: int, entry: Any, data: memoryview) -> NDArray[Any]:
+    blob, dtype, shape = data[entry["offset"] :][: entry["size"]], dtypes.BY_NAME[entry["dtype"]], entry["shape"]
+    if entry["size"] < 0 or len(blob) != entry["size"] or crc32c(blob) != entry["crc32c"]:
+        raise corrupt(f"weight {index} does not match its checksum")
+    if dtype is not dtypes.STRING:
+        return np.frombuffer(blob, dtype.numpy).reshape(shape)
+    lengths = np.frombuffer(blob, "<u8", math.prod(shape))
+    return split_strings(blob[lengths.nbytes :], lengths.tolist()).reshape(shape)
+
+
+def split_strings(joined: memoryview, lengths: Sequence[int]) -> NDArray[np.object_]:
+    if sum(lengths) != len(joined):
+        raise ValueError("the lengths of the strings do not add up to their bytes")
+    strings, start = np.empty(len(lengths), object), 0
+    for index, length in enumerate(lengths):
+        strings[index] = bytes(joined[start : start + length])
+        start += length
+    return strings

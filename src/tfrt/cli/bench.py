@@ -1,0 +1,74 @@
+"""`tfrt bench`: a model's latency, and where its time goes."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Mapping
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tfrt import dtypes
+from tfrt.cli.summary import plain
+from tfrt.corert.meta import Array, Meta
+from tfrt.errors import Error
+from tfrt.host.context import allocate_array, default_host
+from tfrt.model.model import Model, Spec, shape_text
+
+_WARM_UP_RUNS = 3
+_MOST_RUNS = 1_000_000
+_PROFILED_RUNS = 15
+
+
+def made_up_input(name: str, spec: Spec, batch: int) -> Array:
+    """Random floats; zeros for other numbers, which may be indices; empty strings."""
+    if spec.shape is None or None in spec.shape[1:]:
+        raise Error(f"input '{name}' has {shape_text(spec.shape)}, so give it a value with --input")
+    shape, dtype = tuple(batch if size is None else size for size in spec.shape), dtypes.from_numpy(spec.dtype)
+    if dtype is dtypes.STRING:
+        return np.full(shape, b"", object)
+    array = allocate_array(default_host(), shape, dtype)
+    array[...] = np.random.default_rng(0).random(shape, np.float32) if dtype.kind == "f" else 0
+    return array
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.4g} ms"
+
+
+def print_latency(model: Model, inputs: Mapping[str, Array], signature: str, seconds: float) -> None:
+    for _ in range(_WARM_UP_RUNS):
+        model.run(inputs, signature)
+    times, deadline = list[float](), time.perf_counter() + seconds
+    while not times or (time.perf_counter() < deadline and len(times) < _MOST_RUNS):
+        start = time.perf_counter()
+        model.run(inputs, signature)
+        times.append(time.perf_counter() - start)
+    print(f"{plain(signature)}({', '.join(f'{plain(name)}: {Meta.of(array)}' for name, array in inputs.items())})")
+    fastest, median, slow = map(_milliseconds, np.percentile(times, [0, 50, 95]))
+    print(f"{len(times)} runs: median {median}, fastest {fastest}, 95th percentile {slow}")
+
+
+def print_profile(model: Model, inputs: Mapping[str, Array], signature: str) -> None:
+    runs: dict[str, list[tuple[float, float]]] = {}
+    for _ in range(_PROFILED_RUNS):
+        totals: dict[str, tuple[float, float]] = {}
+        for label, flops, seconds in model._profile(inputs, signature):
+            before = totals.get(label, (0, 0))
+            totals[label] = before[0] + flops, before[1] + seconds
+        for label, total in totals.items():
+            runs.setdefault(label, []).append(total)
+    medians = {label: statistics.median(seconds for _, seconds in totals) for label, totals in runs.items()}
+    table = Table("Op", "Node", "Time", "Share", "GFLOP/s", box=None)
+    table.columns[1].overflow = "fold"
+    for label, seconds in sorted(medians.items(), key=lambda item: -item[1]):
+        (op, _, node), flops = label.partition(" "), runs[label][0][0]
+        rate = f"{flops / seconds / 1e9:.1f}" if flops and seconds else ""
+        table.add_row(
+            op, Text(plain(node)), _milliseconds(seconds), f"{seconds / (sum(medians.values()) or 1):.1%}", rate
+        )
+    console = Console()
+    console.print(table) if console.is_terminal else Console(width=1000).print(table)

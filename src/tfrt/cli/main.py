@@ -1,0 +1,144 @@
+"""The `tfrt` command. Each subcommand imports what it needs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from tfrt import files
+from tfrt.cli.tool import run_command
+from tfrt.errors import Error
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_model = click.argument("path", metavar="MODEL")
+_tags = click.option("--tags", help="Which graph of a SavedModel to use, such as serve,gpu.")
+
+
+def _call_options(command: F) -> F:
+    value_help = "An input: a .npy, .npz, .json, .csv, .txt or image file, or literal numbers or text."
+    for option in (
+        click.option("--threads", type=click.IntRange(min=1), help="Use at most this many threads."),
+        _tags,
+        click.option("--signature", help="The signature, or a program's function."),
+        click.option("--inputs", "bundle", metavar="FILE", help="All inputs by name, from a .npz, .json or .csv file."),
+        click.option("--input", "assignments", metavar="NAME=VALUE", multiple=True, help=value_help),
+    ):
+        command = option(command)
+    return command
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tfrt")
+def commands() -> None:
+    """Run TensorFlow models without TensorFlow. MODEL is a SavedModel's folder or a compiled .bef file."""
+
+
+@commands.command()
+@_model
+@_call_options
+@click.option("--output", metavar="FILE", help="Also save the outputs, as .npz, .npy or .json.")
+def run(
+    path: str,
+    assignments: tuple[str, ...],
+    bundle: str | None,
+    signature: str | None,
+    tags: str | None,
+    threads: int | None,
+    output: str | None,
+) -> None:
+    """Run a model, or a .mlir or .bef program, and print a summary of its outputs."""
+    from tfrt.cli import programs, summary
+    from tfrt.cli.input_files import read_inputs
+    from tfrt.model.loading import load
+    from tfrt.model.model import choose_signature
+
+    if programs.is_program(path):
+        if bundle:
+            raise Error("a program's arguments have no names; give them in order, with --input")
+        outputs = programs.run_program(path, signature, assignments)
+    else:
+        model = load(path, tags=tags, threads=threads)
+        signature = choose_signature(list(model.signatures), signature)
+        outputs = model.run(read_inputs(model.signatures[signature].inputs, assignments, bundle), signature)
+        for name, array in outputs.items():
+            print(summary.describe(name, array))
+    if output:
+        summary.save(outputs, output)
+
+
+@commands.command()
+@_model
+@_tags
+def show(path: str, tags: str | None) -> int:
+    """Show a model's signatures, and whether its ops are supported."""
+    from tfrt.cli import programs
+    from tfrt.cli.show import show_model
+
+    if not programs.is_program(path):
+        return show_model(path, tags)
+    programs.show_program(path)
+    return 0
+
+
+@commands.command()
+@_model
+@_tags
+@click.option("-o", "--output", required=True, metavar="FILE", help="The .bef file to write.")
+def compile(path: str, tags: str | None, output: str) -> None:
+    """Compile a model to one .bef file, which runs on any CPU without the model's folder."""
+    from tfrt.bef.model_section import write_model
+    from tfrt.model.loading import compile_model
+
+    compiled = compile_model(path, tags)
+    with files.writing(output) as file:
+        write_model(compiled, file)
+
+
+@commands.command()
+@_model
+@_call_options
+@click.option("--batch", default=1, type=click.IntRange(min=1), help="The batch size of inputs that are not given.")
+@click.option("--seconds", default=2.0, type=click.FloatRange(min=0), help="How long to measure.")
+@click.option("--profile", is_flag=True, help="Also show the time of each op.")
+def bench(
+    path: str,
+    assignments: tuple[str, ...],
+    bundle: str | None,
+    signature: str | None,
+    tags: str | None,
+    threads: int | None,
+    batch: int,
+    seconds: float,
+    profile: bool,
+) -> None:
+    """Measure a model's latency. Inputs that are not given are made up."""
+    from tfrt.cli.bench import made_up_input, print_latency, print_profile
+    from tfrt.cli.input_files import read_inputs
+    from tfrt.model.loading import load
+    from tfrt.model.model import choose_signature
+
+    model = load(path, tags=tags, threads=threads)
+    signature = choose_signature(list(model.signatures), signature)
+    specs = model.signatures[signature].inputs
+    inputs = read_inputs(specs, assignments, bundle)
+    inputs |= {name: made_up_input(name, spec, batch) for name, spec in specs.items() if name not in inputs}
+    print_latency(model, inputs, signature, seconds)
+    if profile:
+        print_profile(model, inputs, signature)
+
+
+def _dispatch() -> int:
+    try:
+        return int(commands.main(prog_name="tfrt", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        raise KeyboardInterrupt from None
+
+
+def main() -> None:
+    run_command("tfrt", _dispatch)

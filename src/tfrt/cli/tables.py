@@ -1,0 +1,128 @@
+"""Numbers and text from CSV files as people save them. What could be read in two ways is refused, not guessed."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from typing import NamedTuple
+
+from tfrt.errors import Error
+
+_DELIMITERS = "\t;|,"
+_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE | re.ASCII)
+_COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_BOOLEANS = {"true": True, "false": False}
+
+Number = int | float | bool
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def split_rows(text: str, name: str) -> list[Row]:
+    """The rows that are not blank, without the empty columns at their ends."""
+    text = text.rstrip("\x1a")
+    declared = re.match(r'"?sep=(.)"?\n', text)
+    unquoted = re.sub(r'"[^"]*"', "", text)
+    # The last lines decide, because a title above the table may hold anything.
+    sample = [line for line in unquoted.split("\n") if line.strip()][-2:]
+    found = (mark for mark in _DELIMITERS if sample and mark in sample[-1].strip(" "))
+    delimiter = declared[1] if declared else next(found, None)
+    try:
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter or "\t", skipinitialspace=True, strict=False)
+        rows = [Row(reader.line_num, cells) for cells in reader][bool(declared) :]
+    except (csv.Error, ValueError) as error:
+        raise Error(f"'{name}' is not valid CSV: {error}") from None
+    rows = [row for row in rows if any(cell.strip() for cell in row.cells)]
+    filled = [[index for index, cell in enumerate(row.cells) if cell.strip()] for row in rows]
+    first, last = (
+        min((indices[0] for indices in filled), default=0),
+        max((indices[-1] for indices in filled), default=0),
+    )
+    return [Row(row.line, row.cells[first : last + 1]) for row in rows]
+
+
+def _clean(cell: str) -> str:
+    return cell.strip().replace("\N{MINUS SIGN}", "-")
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell) or _COMMA_NUMBER.fullmatch(cell)) or cell.lower() in _BOOLEANS
+
+
+def to_numbers(rows: list[Row], name: str) -> list[list[Number]]:
+    cells = [_clean(cell) for row in rows for cell in row.cells]
+    commas = [cell for cell in cells if _COMMA_NUMBER.fullmatch(cell)]
+    has_decimal_commas = not any("." in cell for cell in cells) and not all(map(_MAYBE_THOUSANDS.fullmatch, commas))
+
+    def number(cell: str, line: int, column: int) -> Number:
+        spelt = cell.replace(",", ".") if has_decimal_commas and _COMMA_NUMBER.fullmatch(cell) else cell
+        if _NUMBER.fullmatch(spelt):
+            return int(spelt) if spelt.lstrip("+-").isdigit() and len(spelt) < 20 else float(spelt)
+        if cell.lower() in _BOOLEANS:
+            return _BOOLEANS[cell.lower()]
+        advice = "; write it with a decimal point and no thousands separator" if "," in cell else ""
+        raise Error(f"{name}:{line}: column {column} must be a number, but is {cell!r:.40}{advice}")
+
+    return [[number(_clean(cell), row.line, column) for column, cell in enumerate(row.cells, 1)] for row in rows]
+
+
+def require_even(rows: list[Row], name: str) -> None:
+    for row in rows:
+        if len(row.cells) != len(rows[0].cells):
+            raise Error(
+                f"{name}:{row.line}: there are {len(row.cells)} columns, but line {rows[0].line} has {len(rows[0].cells)}"
+            )
+
+
+def read_matrix(text: str, name: str) -> list[list[Number]]:
+    """A table of numbers, below any title and header."""
+    rows = [row for row in split_rows(text, name) if not row.cells[0].lstrip().startswith("#")]
+    if all(len(row.cells) == 1 for row in rows):
+        rows = [Row(row.line, row.cells[0].split()) for row in rows]
+    start = next((i for i, row in enumerate(rows) if _is_data(row)), len(rows))
+    header, rows = rows[start - 1].cells if start else [], rows[start:]
+    if not rows:
+        raise Error(f"'{name}' has no row of numbers")
+    require_even(rows, name)
+    first = [cell.strip() for cell in rows[0].cells]
+    if (
+        not header
+        and len(rows) > 1
+        and len(first) > 2
+        and first[1:] in (_count(0, first), _count(1, first))
+        and first[0] in ("", "0")
+        and any("." in cell for cell in rows[1].cells)
+    ):
+        raise Error(
+            f"{name}:{rows[0].line}: this row may be column numbers or data; remove it, or write its numbers as 0.0, 1.0, ..."
+        )
+    if len(header) == len(first) > 1 and not header[0].strip() and all(cell.strip() for cell in header[1:]):
+        rows = [Row(row.line, row.cells[1:]) for row in rows]  # a column without a name is an index
+    return to_numbers(rows, name)
+
+
+def _count(start: int, row: list[str]) -> list[str]:
+    return [str(number) for number in range(start, start + len(row) - 1)]
+
+
+def _is_data(row: Row) -> bool:
+    """A row with any number in it. One with text as well is then refused, where skipping it could lose data."""
+    return any(_is_number(_clean(cell)) for cell in row.cells)
+
+
+def read_columns(text: str, name: str, wanted: list[str]) -> dict[str, list[Row]]:
+    """The wanted columns, found by the header that names them all."""
+    rows = split_rows(text, name)
+    for index, row in enumerate(rows):
+        names = [cell.strip() for cell in row.cells]
+        if all(names.count(column) == 1 for column in wanted):
+            require_even(rows[index:], name)
+            return {
+                column: [Row(r.line, [r.cells[names.index(column)]]) for r in rows[index + 1 :]] for column in wanted
+            }
+    raise Error(f"'{name}' needs a header row that names each of the inputs {wanted} once")

@@ -1,0 +1,95 @@
+"""What the LLVM-style tools share: their way with flags, input and output, and failing."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from tfrt import files
+from tfrt.errors import Error, from_os_error
+
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+
+
+class Flags(argparse.ArgumentParser):
+    """Flags take one dash or two, a value after `=` or as the next word, and switches `=true` or `=false`."""
+
+    def __init__(self, name: str, description: str) -> None:
+        super().__init__(name, description=description, allow_abbrev=False)
+        self._switches: set[str] = set()
+        self.add_argument("input", nargs="?", default="-", metavar="FILE", help="the default is standard input")
+
+    def switch(self, name: str, help: str) -> None:
+        self._switches.add(f"--{name}")
+        self.add_argument(f"--{name}", action="store_true", help=help)
+
+    def option(self, name: str, help: str, **options: Any) -> None:
+        self.add_argument(f"--{name}", help=help, **options)
+
+    def names(self, name: str, help: str) -> None:
+        """A comma-separated list, which may be given several times."""
+        self.option(name, help, action="extend", type=lambda text: list(filter(None, text.split(","))), default=[])
+
+    def read(self, words: Sequence[str]) -> argparse.Namespace:
+        normalized = []
+        for word in words:
+            flag, equals, value = word.partition("=")
+            flag = f"-{flag}" if len(flag) > 2 and flag[0] == "-" != flag[1] else flag
+            if flag not in self._switches or value.lower() not in _BOOLEANS:
+                normalized.append(flag + equals + value)
+            elif _BOOLEANS[value.lower()]:
+                normalized.append(flag)
+        return self.parse_args(normalized)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(1, f"{self.prog}: {message}; try --help\n")
+
+
+def read_input(path: str) -> tuple[bytes, str]:
+    """The bytes, and the name that locations give them."""
+    if path == "-":
+        return sys.stdin.buffer.read(), "<stdin>"
+    try:
+        with open(path, "rb") as file:
+            return file.read(), path
+    except OSError as error:
+        raise from_os_error(error, f"open input file '{path}'") from None
+
+
+def write_output(path: str, data: bytes) -> None:
+    if path == "-":
+        sys.stdout.flush()
+        sys.stdout.buffer.write(data)
+        return
+    with files.writing(path) as file:
+        file.write(data)
+
+
+def complain(text: str) -> None:
+    sys.stdout.flush()
+    print(text, file=sys.stderr)
+
+
+def run_command(name: str, body: Callable[[], int]) -> NoReturn:
+    """Exits with the body's status, or with one line and no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # programs print their strings' bytes as they are
+    try:
+        status = body()
+        sys.stdout.flush()
+    except Error as error:
+        complain(f"{name}: {error}")
+        status = 1
+    except MemoryError:
+        complain(f"{name}: out of memory")
+        status = 1
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    sys.exit(status)

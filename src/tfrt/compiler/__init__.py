@@ -1,0 +1,1 @@
+"""Passes over the IR, lowering to BEF, and specialising a model for its input shapes."""

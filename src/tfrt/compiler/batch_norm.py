@@ -1,0 +1,115 @@
+"""Folding batch normalisation into weights.
+
+However it is spelt, it is a chain of per-channel multiplications and additions of constants. After a convolution or
+matrix product with constant weights, the chain becomes scaled weights and one BiasAdd.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TypeGuard
+
+import numpy as np
+
+from tfrt.compiler import graph
+from tfrt.compiler.fold import Memo
+from tfrt.compiler.prune import prune
+from tfrt.corert.meta import Array
+from tfrt.ir.core import Block, Operation, Value
+
+# Producer -> the rank of its weights and of its result.
+_PRODUCERS = {"tf.Conv2D": 4, "tf.DepthwiseConv2dNative": 4, "tf.MatMul": 2}
+_Affine = tuple[Array | float, Array | float]  # y = x * scale + shift
+_Users = Mapping[Value, Sequence[Operation]]
+
+
+def fold_batch_norm(block: Block, memo: Memo) -> None:
+    users, edits = graph.users_of(block), dict[Operation, Sequence[Operation]]()
+    with np.errstate(all="ignore"):
+        for operation in block.operations:
+            if operation.name in _PRODUCERS:
+                edits |= _fold(operation, users, memo)
+    graph.splice(block, edits)
+    prune(block)
+
+
+def _fold(producer: Operation, users: _Users, memo: Memo) -> dict[Operation, Sequence[Operation]]:
+    weights, attributes, rank = (
+        graph.constant_of(producer.operands[1]),
+        graph.attributes_of(producer),
+        _PRODUCERS[producer.name],
+    )
+    if (
+        weights is None
+        or weights.dtype != np.float32
+        or weights.ndim != rank
+        or attributes.get("data_format", "NHWC") != "NHWC"
+    ):
+        return {}
+    if attributes.get("transpose_b"):
+        spread: tuple[int, ...] = (len(weights), 1)
+    else:
+        spread = weights.shape[-2:] if producer.name == "tf.DepthwiseConv2dNative" else weights.shape[-1:]
+    channels = int(np.prod(spread))
+
+    chain, scale, shift = [producer], np.ones(channels), np.zeros(channels)
+    while (user := graph.sole_user(chain[-1].results[0], users)) and (
+        step := _affine(user, chain[-1].results[0], channels, rank, users)
+    ):
+        scale, shift = scale * step[0], shift * step[0] + step[1]
+        chain.append(user)
+    if len(chain) == 1:
+        return {}
+
+    original = graph.constant_attribute(producer.operands[1])
+    key = "scaled", original, spread, scale.tobytes()
+    if key not in memo and original is not None:
+        scaled = weights if (scale == 1).all() else weights * scale.astype(np.float32).reshape(spread)
+        memo[key] = (
+            [original if scaled is weights else graph.tensor_attribute(scaled)] if np.isfinite(scaled).all() else []
+        )
+    if not memo[key] or not np.isfinite(shift.astype(np.float32)).all():
+        return {}
+    new_weights = graph.make_constant(memo[key][0], producer.location)
+    bias = graph.make_constant(shift.astype(np.float32), chain[-1].location)
+    producer.operands[1] = new_weights.results[0]
+    add = graph.take_results(
+        graph.make_op("BiasAdd", [producer.results[0], bias.results[0]], chain[-1].location), chain[-1]
+    )
+    return {**dict.fromkeys(chain, ()), producer: [new_weights, producer, bias, add]}
+
+
+def _per_channel(constant: Array | None, channels: int, rank: int) -> TypeGuard[Array]:
+    if constant is None or constant.dtype != np.float32 or constant.ndim > rank:
+        return False
+    return constant.size == 1 or constant.shape == (1,) * (constant.ndim - 1) + (channels,)
+
+
+def _affine(operation: Operation, x: Value, channels: int, rank: int, users: _Users) -> _Affine | None:
+    """What the operation does to `x`, if that is the same all over each channel."""
+    name, x_is_first = operation.name.removeprefix("tf."), operation.operands[0] is x
+    if name not in ("Add", "AddV2", "BiasAdd", "Sub", "Mul", "RealDiv", "FusedBatchNormV3"):
+        return None
+    others = [graph.constant_of(operand) for operand in operation.operands if operand is not x]
+    vectors = [other.reshape(-1).astype(np.float64) for other in others if _per_channel(other, channels, rank)]
+    attributes = graph.attributes_of(operation)
+    if len(vectors) != len(others) or attributes.get("data_format", "NHWC") != "NHWC":
+        return None
+    are_whole = x_is_first and all(other is not None and other.shape == (channels,) for other in others)
+    match name:
+        case "Add" | "AddV2":
+            return 1.0, vectors[0]
+        case "BiasAdd" if are_whole:
+            return 1.0, vectors[0]
+        case "Sub":
+            return (1.0, -vectors[0]) if x_is_first else (-1.0, vectors[0])
+        case "Mul":
+            return vectors[0], 0.0
+        case "RealDiv" if x_is_first:
+            return 1 / vectors[0], 0.0
+        case "FusedBatchNormV3" if are_whole and rank == 4 and not attributes["is_training"]:
+            if not any(result in users for result in operation.results[1:]):
+                gain, offset, mean, variance = vectors
+                scale = gain / np.sqrt(variance + attributes["epsilon"])
+                return scale, offset - mean * scale
+    return None

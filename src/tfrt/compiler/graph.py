@@ -1,0 +1,89 @@
+"""Reading and making the `tf.Name` operations that models consist of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfrt import dtypes
+from tfrt.corert.meta import Array
+from tfrt.corert.registry import OpDef, find_op
+from tfrt.ir import attributes as attrs
+from tfrt.ir.core import Block, Operation, Value
+from tfrt.ir.locations import Location
+from tfrt.ir.types import TENSOR
+from tfrt.kernels.model import PREFIX
+
+CONSTANT = "tf.Const"
+CALL = "tfrt.call"
+SYNC = "tfrt.sync"
+INITIALIZER = "initialize"
+# A constant up to this size is part of the program. A larger one is a weight, stored apart and never copied.
+_LARGEST_INLINE_BYTES = 64
+
+
+def definition_of(operation: Operation) -> OpDef | None:
+    return find_op(operation.name.removeprefix(PREFIX)) if operation.name.startswith(PREFIX) else None
+
+
+def attributes_of(operation: Operation) -> dict[str, Any]:
+    """Plain values, defaults included. The operation must be a known op."""
+    definition = definition_of(operation)
+    assert definition is not None
+    return definition.bind_attributes({name: attrs.to_python(value) for name, value in operation.attributes.items()})
+
+
+def tensor_attribute(array: Array) -> attrs.Attribute:
+    array = np.asarray(array, order="C")
+    dtype = dtypes.from_numpy(array.dtype)
+    if dtype in dtypes.DENSE and array.nbytes <= _LARGEST_INLINE_BYTES:
+        return attrs.DenseAttr.of(array.shape, dtype.mlir, array.tobytes())
+    return attrs.ArrayAttr(array)
+
+
+def constant_attribute(value: Value) -> attrs.Attribute | None:
+    return value.owner.attributes["value"] if value.owner and value.owner.name == CONSTANT else None
+
+
+def constant_of(value: Value) -> Array | None:
+    attribute = constant_attribute(value)
+    return None if attribute is None else np.asarray(attrs.to_python(attribute))
+
+
+def make_op(name: str, operands: Iterable[Value], location: Location, **attributes: object) -> Operation:
+    """An op with one result."""
+    converted = {key: attrs.from_python(value) for key, value in attributes.items()}
+    return Operation(PREFIX + name, operands, [TENSOR], converted, location=location)
+
+
+def make_constant(value: Array | attrs.Attribute, location: Location) -> Operation:
+    return make_op("Const", (), location, value=tensor_attribute(value) if isinstance(value, np.ndarray) else value)
+
+
+def users_of(block: Block) -> dict[Value, list[Operation]]:
+    """An operation appears once for each of its operands that is the value."""
+    users: dict[Value, list[Operation]] = {}
+    for operation in block.operations:
+        for operand in operation.operands:
+            users.setdefault(operand, []).append(operation)
+    return users
+
+
+def sole_user(value: Value, users: Mapping[Value, Sequence[Operation]]) -> Operation | None:
+    listed = users.get(value, ())
+    return listed[0] if len(listed) == 1 else None
+
+
+def take_results(new: Operation, old: Operation) -> Operation:
+    """Makes `new` produce the first values of `old`, so that their users need no change."""
+    new.results = old.results[: len(new.results)]
+    for result in new.results:
+        result.owner = new
+    return new
+
+
+def splice(block: Block, edits: Mapping[Operation, Sequence[Operation]]) -> None:
+    """Puts any number of operations in the place of each that `edits` names."""
+    block.operations = [new for old in block.operations for new in edits.get(old, (old,))]

@@ -1,0 +1,81 @@
+"""Inlining: replacing each call by the body of its function."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tfrt.errors import Code, Error
+from tfrt.ir import attributes as attrs
+from tfrt.ir.core import FUNCTION, MAX_NESTING, RETURN, Block, Operation, Value, functions_of
+from tfrt.ir.verifier import referenced_functions
+
+# Functions that each call the next one twice would otherwise fill the memory.
+MAX_OPERATIONS = 2_000_000
+
+
+def inline_calls(module: Operation) -> None:
+    """Calls that recurse stay. Private functions that are no longer used go."""
+    functions = functions_of(module)
+    inliner = _Inliner(functions)
+    for name in functions:
+        inliner.flatten(name)
+    remove_unused_functions(module)
+
+
+def remove_unused_functions(module: Operation) -> None:
+    functions = functions_of(module)
+    private = attrs.StringAttr(b"private")
+    pending = [name for name, function in functions.items() if function.attributes.get("sym_visibility") != private]
+    used = set(pending)
+    while pending:
+        attributes = (value for operation in functions[pending.pop()].walk() for value in operation.attributes.values())
+        found = {name for attribute in attributes for name in referenced_functions(attribute) if name in functions}
+        pending += found - used
+        used |= found
+    module.body.operations = [op for op in module.body.operations if op.name != FUNCTION or op.symbol in used]
+
+
+class _Inliner:
+    def __init__(self, functions: Mapping[str, Operation]) -> None:
+        self._functions = functions
+        self._open: list[str] = []
+        self._flat: set[str] = set()
+        self._recursive: set[str] = set()
+        self._copied = 0
+
+    def flatten(self, name: str) -> bool:
+        """Inlines the calls inside a function, and says whether it can in turn be inlined."""
+        function = self._functions[name]
+        if name in self._open:
+            self._recursive.update(self._open[self._open.index(name) :])
+        elif name not in self._flat and len(self._open) < MAX_NESTING:
+            self._open.append(name)
+            for block in function.regions[0]:
+                self._flatten_block(block, {}, "tfrt.sync" in function.attributes)
+            self._flat.add(self._open.pop())
+        region = function.regions[0]
+        has_plain_body = len(region) == 1 and [op.name for op in region[0].operations[-1:]] == [RETURN]
+        return has_plain_body and name in self._flat and name not in self._recursive
+
+    def _flatten_block(self, block: Block, replacements: dict[Value, Value], is_sync: bool) -> None:
+        flat = []
+        for operation in block.operations:
+            operation.operands = [replacements.get(operand, operand) for operand in operation.operands]
+            for region in operation.regions:
+                for inner in region:
+                    self._flatten_block(inner, replacements, False)
+            name = referenced_functions(operation.attributes["callee"])[0] if operation.name == "tfrt.call" else None
+            # A sync function's kernels are ordered by position, which means nothing in an async one.
+            if name is None or not self.flatten(name) or ("tfrt.sync" in self._functions[name].attributes) != is_sync:
+                flat.append(operation)
+                continue
+            body = self._functions[name].body
+            self._copied += sum(1 for _ in self._functions[name].walk())
+            if self._copied > MAX_OPERATIONS:
+                message = f"inlining @{name} would exceed the limit of {MAX_OPERATIONS} operations"
+                raise Error(message, Code.RESOURCE_EXHAUSTED, operation.location)
+            mapping = dict(zip(body.arguments, operation.operands, strict=True))
+            *copies, last = (inner_operation.clone(mapping) for inner_operation in body.operations)
+            flat += copies
+            replacements.update(zip(operation.results, last.operands, strict=True))
+        block.operations = flat

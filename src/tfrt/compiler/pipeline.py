@@ -1,0 +1,59 @@
+"""The order of the passes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from tfrt import _native
+from tfrt.bef.reader import BefFile
+from tfrt.compiler import graph
+from tfrt.compiler.batch_norm import fold_batch_norm
+from tfrt.compiler.fold import Memo, fold_constants
+from tfrt.compiler.fuse_elementwise import fuse_elementwise
+from tfrt.compiler.fuse_producers import fuse_epilogues, fuse_padding, fuse_swish
+from tfrt.compiler.inline import inline_calls, remove_unused_functions
+from tfrt.compiler.lowering import lower, separate_results
+from tfrt.compiler.regions import form_regions
+from tfrt.compiler.variables import drop_unused_variables, freeze_variables
+from tfrt.corert.meta import Meta
+from tfrt.host.kernels import Environment
+from tfrt.host.loader import load_bef
+from tfrt.ir.core import Operation, functions_of, make_module
+
+
+def flatten(module: Operation) -> None:
+    """Leaves only what the signatures need, so that nothing else has to be supported or read from a checkpoint."""
+    inline_calls(module)
+    memo: Memo = {}
+    for function in functions_of(module).values():
+        fold_constants(function.body, memo)
+    drop_unused_variables(module)
+    remove_unused_functions(module)
+
+
+def optimize(module: Operation) -> None:
+    """What holds for every input shape and every CPU, and so may be stored."""
+    memo: Memo = {}
+    fold_constants(functions_of(module)[graph.INITIALIZER].body, memo)
+    freeze_variables(module)
+    for function in functions_of(module).values():
+        fold_constants(function.body, memo)
+        fold_batch_norm(function.body, memo)
+
+
+def specialize(function: Operation, arguments: Sequence[Meta], environment: Environment) -> _native.Function:
+    """A faster form of a function, which takes only arguments of exactly these dtypes and shapes."""
+    function = function.clone({})
+    body = function.body
+    metas = fold_constants(body, {}, arguments)
+    for fuse in (fuse_padding, fuse_swish, fuse_epilogues, fuse_elementwise):
+        fuse(body, metas)
+    separate_results(body)
+    for operation in body.operations:
+        if operation.name == "tf.Identity" and operation.operands[0] in metas:
+            source = metas[operation.operands[0]]
+            metas[operation.results[0]] = Meta(source.dtype, source.shape)
+    plans = form_regions(body, metas, environment)
+    program, weights = lower(make_module([function]))
+    return load_bef(BefFile(program), dataclasses.replace(environment, weights=weights, plans=plans))[-1]

@@ -1,0 +1,77 @@
+"""Passes over a model's variables, which its initializer assigns and its signatures use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tfrt.compiler import graph
+from tfrt.compiler.prune import prune
+from tfrt.ir.attributes import Attribute
+from tfrt.ir.core import Operation, Value, functions_of, substitute
+
+_ASSIGN = "tf.AssignVariableOp"
+_READS = ("tf.ReadVariableOp", "tf.ResourceGather")
+_Name = tuple[Attribute | None, Attribute | None]
+
+
+def _variable_of(value: Value) -> _Name | None:
+    handle = value.owner
+    if handle is None or handle.name != "tf.VarHandleOp":
+        return None
+    return handle.attributes.get("container"), handle.attributes.get("shared_name")
+
+
+def _uses(module: Operation) -> Iterator[tuple[_Name, Operation, bool]]:
+    """Each use of a variable, and whether it is an assignment in the initializer."""
+    for name, function in functions_of(module).items():
+        for operation in function.body.operations:
+            for index, operand in enumerate(operation.operands):
+                if variable := _variable_of(operand):
+                    yield variable, operation, (name, operation.name, index) == (graph.INITIALIZER, _ASSIGN, 0)
+
+
+def drop_unused_variables(module: Operation) -> None:
+    """Much of a checkpoint, such as an optimizer's slots, is never read."""
+    uses = list(_uses(module))
+    needed = {variable for variable, _, initializes in uses if not initializes}
+    initializer = functions_of(module)[graph.INITIALIZER].body
+    graph.splice(initializer, {operation: () for variable, operation, _ in uses if variable not in needed})
+    prune(initializer)
+
+
+def freeze_variables(module: Operation) -> None:
+    """A variable that is given one constant by the initializer, and after that only read, becomes that constant."""
+    values: dict[_Name, Attribute | None] = {}
+    uses = list(_uses(module))
+    for variable, operation, initializes in uses:
+        if initializes:
+            values[variable] = None if variable in values else graph.constant_attribute(operation.operands[-1])
+    values |= {
+        variable: None for variable, operation, initializes in uses if not initializes and operation.name not in _READS
+    }
+
+    edits: dict[Operation, Sequence[Operation]] = {}
+    replacements = {}
+    for variable, operation, initializes in uses:
+        value = values.get(variable)
+        if value is None:
+            continue
+        edits[operation] = [] if initializes else _read(operation, value)
+        if not initializes:
+            replacements[operation.results[0]] = edits[operation][-1].results[0]
+    for function in functions_of(module).values():
+        graph.splice(function.body, edits)
+        substitute(function.body, replacements)
+        prune(function.body)
+
+
+def _read(operation: Operation, value: Attribute) -> list[Operation]:
+    constant = graph.make_constant(value, operation.location)
+    if operation.name == "tf.ReadVariableOp":
+        return [constant]
+    batch_dims = graph.attributes_of(operation)["batch_dims"]
+    axis = graph.make_constant(np.array(batch_dims), operation.location)
+    operands = constant.results[0], operation.operands[1], axis.results[0]
+    return [constant, axis, graph.make_op("GatherV2", operands, operation.location, batch_dims=batch_dims)]

@@ -1,0 +1,1 @@
+"""The core runtime: ops, as opposed to kernels, and their registry."""

@@ -1,0 +1,194 @@
+"""The op registry.
+
+An op is defined by its NumPy implementation. Positional parameters are its inputs, of which one may be a
+`list[Array]`; keyword-only parameters are its attributes, with TensorFlow's names and defaults, and their annotations
+say what they accept. A stateful op may also take the keyword `resources`. Its metadata function takes the same
+arguments, with a Meta for each array, refuses what TensorFlow refuses, and returns a Meta for each result.
+"""
+
+from __future__ import annotations
+
+import enum
+import importlib
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tfrt import _native, dtypes
+from tfrt.corert.meta import Array, Meta
+from tfrt.errors import Code, Error
+from tfrt.ir.attribute_parser import MAX_RANK
+from tfrt.ir.attributes import ShapeAttr
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+MAX_ELEMENTS = 1 << 40
+REQUIRED = inspect.Parameter.empty
+_KIND_NAMES = {"b": "bool", "i": "signed integer", "u": "unsigned integer", "f": "float", "c": "complex", "S": "string"}
+_ATTRIBUTE_CLASSES: dict[str, type | tuple[type, ...]] = {
+    "int": int,
+    "float": (float, int),
+    "bool": bool,
+    "str": str,
+    "DType": dtypes.DType,
+    "Array": np.ndarray,
+    "ShapeAttr": ShapeAttr,
+    "Program": tuple,
+}
+_LIST_KINDS = {"Ints": "int", "Strings": "str"}
+
+
+class Effect(enum.Enum):
+    NONE = enum.auto()  # may be folded, merged or dropped
+    READS = enum.auto()  # may only be dropped
+    WRITES = enum.auto()
+
+
+def _conform(value: Any, kind: str) -> Any:
+    """The value as an attribute of that kind, or None."""
+    if kind in _LIST_KINDS:
+        items = (
+            tuple(_conform(item, _LIST_KINDS[kind]) for item in value) if isinstance(value, tuple | list) else (None,)
+        )
+        return None if None in items else items
+    if kind == "str" and isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    return value if isinstance(value, _ATTRIBUTE_CLASSES[kind]) else None
+
+
+@dataclass(slots=True, eq=False)
+class OpDef:
+    name: str
+    compute: Callable[..., Any]
+    metadata: Callable[..., Meta | Sequence[Meta]] | None  # None if the results' shapes depend on state or data
+    kinds: str = ""  # the kinds of dtype that the first input may have; empty for any
+    outputs: tuple[str, ...] = ("output",)
+    output_count: Callable[[Mapping[str, Any], int], int] | None = None  # from attributes and inputs, for a list
+    shape_inputs: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()  # attributes that make no difference to the result
+    effect: Effect = Effect.NONE
+    widens: bool = False  # whether 16-bit floats are computed in float32 and rounded once
+    inputs: list[str] = field(init=False)
+    list_input: int | None = field(init=False)
+    attributes: dict[str, inspect.Parameter] = field(init=False)
+    _takes_resources: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        parameters = inspect.signature(self.compute).parameters.values()
+        positional = [parameter for parameter in parameters if parameter.kind != parameter.KEYWORD_ONLY]
+        self.inputs = [parameter.name for parameter in positional]
+        self.list_input = next((i for i, p in enumerate(positional) if p.annotation.startswith("list[")), None)
+        self.attributes = {parameter.name: parameter for parameter in parameters if parameter not in positional}
+        self._takes_resources = self.attributes.pop("resources", None) is not None
+
+    def _error(self, error: Error) -> Error:
+        return Error(f"{self.name}: {error.message}", error.code)
+
+    def bind_attributes(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Every attribute, checked, with defaults for those not given."""
+        for name in given:
+            if name not in self.attributes and name not in self.ignored:
+                raise Error(f"{self.name}: attribute '{name}' is not supported", Code.UNIMPLEMENTED)
+        bound = {}
+        for name, parameter in self.attributes.items():
+            value = given.get(name, parameter.default)
+            if value is REQUIRED:
+                raise Error(f"{self.name}: attribute '{name}' is required")
+            bound[name] = _conform(value, parameter.annotation)
+            if bound[name] is None:
+                raise Error(
+                    f"{self.name}: attribute '{name}' must be of kind {parameter.annotation}, but is {value!r:.80}"
+                )
+        return bound
+
+    def result_count(self, attributes: Mapping[str, Any], input_count: int) -> int:
+        return self.output_count(attributes, input_count) if self.output_count else len(self.outputs)
+
+    def group(self, inputs: Sequence[T]) -> list[T | list[T]]:
+        """Flat inputs as the implementation's arguments."""
+        extra = len(inputs) - len(self.inputs)
+        if extra < -1 or (extra and self.list_input is None):
+            raise Error(f"{self.name}: the inputs must be ({', '.join(self.inputs)}), but there are {len(inputs)}")
+        if self.list_input is None:
+            return list(inputs)
+        start, end = self.list_input, self.list_input + extra + 1
+        return [*inputs[:start], list(inputs[start:end]), *inputs[end:]]
+
+    def shape_input_indices(self, input_count: int) -> list[int]:
+        positions = dict(zip(self.inputs, self.group(range(input_count)), strict=True))
+        return [index for name in self.shape_inputs if isinstance(index := positions[name], int)]
+
+    def infer(self, inputs: Sequence[Meta], attributes: Mapping[str, Any]) -> list[Meta] | None:
+        """The results' metadata, or None if it cannot be known yet."""
+        indices = self.shape_input_indices(len(inputs)) if self.shape_inputs else ()
+        if self.metadata is None or any(inputs[index].value is None for index in indices):
+            return None
+        arguments = self.group(inputs)
+        try:
+            if self.kinds and inputs and inputs[0].dtype.kind not in self.kinds:
+                allowed = " or ".join(_KIND_NAMES[kind] for kind in self.kinds)
+                raise Error(f"{self.inputs[0]} must be of a {allowed} dtype, but is {inputs[0]}")
+            returned = self.metadata(*arguments, **attributes)
+            results = [returned] if isinstance(returned, Meta) else list(returned)
+            for result in results:
+                if result.rank > MAX_RANK or math.prod(filter(None, result.shape)) > MAX_ELEMENTS:
+                    raise Error(f"a result of {str(result)[:200]} is beyond the limits", Code.RESOURCE_EXHAUSTED)
+        except Error as error:
+            raise self._error(error) from None
+        return results
+
+    def evaluate(
+        self, inputs: Sequence[Any], attributes: Mapping[str, Any], resources: _native.Resources | None = None
+    ) -> list[Any]:
+        """Runs the NumPy implementation. The results may share memory with the inputs."""
+        expected = self.infer([Meta.of(value) for value in inputs], attributes)
+        if self.widens:
+            inputs = [value.astype(np.float32) if _is_half(value) else value for value in inputs]
+        arguments, state = self.group(inputs), {"resources": resources} if self._takes_resources else {}
+        try:
+            with np.errstate(all="ignore"):
+                returned = self.compute(*arguments, **attributes, **state)
+                results = list(returned or ()) if self.output_count or len(self.outputs) != 1 else [returned]
+                if expected is None:
+                    return results
+                results = [np.asarray(value, meta.dtype.numpy) for value, meta in zip(results, expected, strict=True)]
+        except Error as error:
+            raise self._error(error) from None
+        except MemoryError as error:
+            raise Error(f"{self.name}: {error}", Code.RESOURCE_EXHAUSTED) from None
+        if [result.shape for result in results] != [meta.shape for meta in expected]:
+            raise Error(f"{self.name}: the results are not of the shapes that its metadata promised", Code.INTERNAL)
+        return results
+
+
+def _is_half(value: Array) -> bool:
+    return value.dtype.itemsize == 2 and value.dtype.kind not in "iu"
+
+
+_ops: dict[str, OpDef] = {}
+
+
+def op(name: str, metadata: Callable[..., Meta | Sequence[Meta]] | None, **options: Any) -> Callable[[F], F]:
+    """Registers the decorated function as an op. `options` are the other fields of an OpDef."""
+
+    def register(compute: F) -> F:
+        if name in _ops:
+            raise Error(f"an op named '{name}' is registered already", Code.ALREADY_EXISTS)
+        _ops[name] = OpDef(name, compute, metadata, **options)
+        return compute
+
+    return register
+
+
+def all_ops() -> Mapping[str, OpDef]:
+    importlib.import_module("tfrt.ops")
+    return _ops
+
+
+def find_op(name: str) -> OpDef | None:
+    return _ops.get(name) or all_ops().get(name)

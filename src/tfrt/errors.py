@@ -1,0 +1,72 @@
+"""The one family of exceptions that tfrt raises."""
+
+from __future__ import annotations
+
+import enum
+
+
+class Code(enum.IntEnum):
+    """What kind of failure an error is, with gRPC's names and numbers."""
+
+    OK = 0
+    CANCELLED = 1
+    UNKNOWN = 2
+    INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
+    NOT_FOUND = 5
+    ALREADY_EXISTS = 6
+    PERMISSION_DENIED = 7
+    RESOURCE_EXHAUSTED = 8
+    FAILED_PRECONDITION = 9
+    ABORTED = 10
+    OUT_OF_RANGE = 11
+    UNIMPLEMENTED = 12
+    INTERNAL = 13
+    UNAVAILABLE = 14
+    DATA_LOSS = 15
+    UNAUTHENTICATED = 16
+
+
+class Error(Exception):
+    """The root of every error.
+
+    `message` says what is wrong, `code` what kind of failure it is, and `location`, unless None, where: a place in a
+    file or a node of a model.
+    """
+
+    def __init__(self, message: str, code: Code = Code.INVALID_ARGUMENT, location: object = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.code = code
+        self.location = location
+        self._origin: object = None
+
+    def __str__(self) -> str:
+        return self.message if self.location is None else f"{self.location}: {self.message}"
+
+    def __reduce__(self) -> tuple[type[Error], tuple[str, Code, str | None]]:
+        # Worker processes send exceptions to their parent; the runtime's objects cannot go with them.
+        return Error, (self.message, self.code, None if self.location is None else str(self.location))
+
+
+def from_os_error(error: OSError, action: str) -> Error:
+    codes = {FileNotFoundError: Code.NOT_FOUND, PermissionError: Code.PERMISSION_DENIED}
+    return Error(f"cannot {action}: {error.strerror or error}", codes.get(type(error), Code.FAILED_PRECONDITION))
+
+
+def for_runtime(exception: BaseException) -> tuple[int, bytes]:
+    """The code and message with which the native runtime carries an exception as a value."""
+    if isinstance(exception, Error):
+        code, message = exception.code, exception.message
+    else:
+        code = Code.RESOURCE_EXHAUSTED if isinstance(exception, MemoryError) else Code.UNKNOWN
+        message = f"{type(exception).__name__}: {exception}"
+    return int(code), message.encode(errors="backslashreplace")
+
+
+def from_runtime(code: int, message: bytes, location: object, cause: BaseException | None, origin: object) -> Error:
+    """The exception for an error value of the native runtime."""
+    error = Error(message.decode(errors="replace"), Code(code), location)
+    error.__cause__ = cause.__cause__ if isinstance(cause, Error) else cause
+    error._origin = origin
+    return error

@@ -1,0 +1,66 @@
+"""Reading and writing whole files, with errors that name them."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from tfrt.errors import Error, from_os_error
+
+StrPath = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def reading(path: StrPath) -> Iterator[BinaryIO]:
+    if "\0" in os.fspath(path):
+        raise Error(f"cannot read {os.fspath(path)!r}: a path cannot hold a zero byte")
+    try:
+        with open(path, "rb") as file:
+            yield file
+    except OSError as error:
+        raise from_os_error(error, f"read '{os.fspath(path)}'") from None
+
+
+def read_bytes(path: StrPath) -> bytes:
+    with reading(path) as file:
+        return file.read()
+
+
+def decode_text(data: bytes) -> str:
+    """Text as editors save it: UTF-8 or UTF-16, with or without a mark, and any line ending.
+
+    Bytes that are not UTF-8 are kept, as surrogates.
+    """
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", "replace")
+    else:
+        text = data.decode("utf-8-sig", "surrogateescape")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextlib.contextmanager
+def writing(path: StrPath) -> Iterator[BinaryIO]:
+    """A file that replaces `path` only once it is complete. A device or pipe is written directly."""
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            with open(path, "wb") as file:
+                yield file
+            return
+        target = os.path.realpath(path)
+        partial = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.partial")
+        try:
+            with open(partial, "xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(partial, target)
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(partial)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise from_os_error(error, f"write '{os.fspath(path)}'") from None

@@ -1,0 +1,1 @@
+"""The host runtime as Python sees it: hosts, kernels, and loading BEF into the native executor."""

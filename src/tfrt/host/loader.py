@@ -1,0 +1,192 @@
+"""Binding a BEF file's kernels, and handing it to the native executor. Every use is checked against its signature."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tfrt import _native, dtypes
+from tfrt.bef.layout import PSEUDO_KERNEL_LOCATION, AttributeCode, FunctionKind
+from tfrt.bef.reader import BefFile, BefFunction, KernelRecord
+from tfrt.errors import Code, Error
+from tfrt.host.kernels import Environment, Kernel, Site
+from tfrt.host.python_kernels import native_function_kernel
+from tfrt.ir import registry, types
+from tfrt.ir.attributes import Attribute
+from tfrt.ir.signatures import attribute_fits
+
+_MAY_BLOCK = ("python", "dispatch")
+_FUNCTION_KINDS = ("function", "functions")
+_CODES_OF_KINDS: dict[str, int] = {
+    "string": dtypes.STRING.bef_code,
+    "type": AttributeCode.TYPE,
+    "shape": AttributeCode.SHAPE,
+    "dense": AttributeCode.DENSE,
+    "list": AttributeCode.AGGREGATE,
+    "[string]": AttributeCode.AGGREGATE,
+    **{dtype.mlir: dtype.bef_code for dtype in dtypes.DENSE},
+    **{f"[{dtype.mlir}]": AttributeCode.ARRAY | dtype.bef_code for dtype in dtypes.DENSE},
+}
+
+
+class KernelSpec(NamedTuple):
+    implementation: str
+    operands: Sequence[int]
+    arguments: Sequence[int]
+    result_count: int
+    attributes: Sequence[object]
+    functions: Sequence[int]
+    stream: int
+    location: int
+
+
+class FunctionSpec(NamedTuple):
+    name: str
+    is_sync: bool
+    may_block: bool
+    argument_count: int
+    root_stream: int
+    kernels: list[KernelSpec]
+    users: list[list[int]]
+    sources: list[int]
+    results: list[int]
+
+
+class UnknownKernel(Error):
+    pass
+
+
+def load_bef(bef: BefFile, environment: Environment) -> list[_native.Function]:
+    """The runnable functions, in the order of `bef.functions`."""
+    loader = _Loader(bef, environment)
+    return _native.build_program([loader.function_spec(function) for function in bef.functions], bef.locations)
+
+
+def _as_single_kernel(function: BefFunction) -> BefFunction:
+    """A native function is a call of the kernel that was registered for it."""
+    name, inputs, results = native_function_kernel(function.name), function.type.inputs, function.type.results
+    if registry.find(name) is None:
+        raise Error(f"unable to find native function '{function.name}'", Code.NOT_FOUND)
+    record = KernelRecord(name, PSEUDO_KERNEL_LOCATION, range(len(inputs)), (), (), len(results), 0)
+    return BefFunction(
+        function.name,
+        function.kind,
+        function.type,
+        kernels=[record],
+        users=[[0] for _ in inputs] + [[] for _ in results],
+        sources=[] if inputs else [0],
+        results=list(range(len(inputs), len(inputs) + len(results))),
+        register_types=[*inputs, *results],
+    )
+
+
+class _Loader:
+    def __init__(self, bef: BefFile, environment: Environment) -> None:
+        self._bef = bef
+        self._environment = environment
+        self._visible: dict[tuple[str, tuple[str, ...], tuple[str, ...]], list[int]] = {}
+
+    def function_spec(self, function: BefFunction) -> FunctionSpec:
+        if function.kind == FunctionKind.NATIVE:
+            function = _as_single_kernel(function)
+        register_types, specs = list(function.type.inputs), []
+        for number, record in enumerate(function.kernels):
+            kernel = registry.find(record.name)
+            if not isinstance(kernel, Kernel):
+                location = self._bef.locations(record.location)
+                raise UnknownKernel(f"unknown kernel name '{record.name}'", Code.NOT_FOUND, location)
+            first = len(register_types)
+            if function.register_types is None:
+                register_types += self._infer_results(kernel, record)
+            else:
+                register_types += function.register_types[first : first + record.result_count]
+            operand_types = tuple([register_types[register] for register in record.operands])
+            names = function.attribute_names and function.attribute_names[number]
+            try:
+                specs.append(self._bind(kernel, record, operand_types, tuple(register_types[first:]), names or ()))
+            except Error as error:
+                location = self._bef.locations(record.location)
+                raise Error(f"kernel '{record.name}' {error.message}", error.code, location) from error.__cause__
+        for register, declared in zip(function.results, function.type.results, strict=True):
+            if register_types[register] not in (declared, "any"):
+                raise Error(f"function '{function.name}' returns {register_types[register]} in place of {declared}")
+        may_block = any(spec.implementation in _MAY_BLOCK or spec.functions for spec in specs)
+        is_sync, arguments = function.kind == FunctionKind.SYNC, len(function.type.inputs)
+        tables = function.users, function.sources, function.results
+        return FunctionSpec(function.name, is_sync, may_block, arguments, function.root_stream, specs, *tables)
+
+    def _infer_results(self, kernel: Kernel, record: KernelRecord) -> Sequence[str]:
+        """For a file without the section of register types."""
+        declared = kernel.signature.results.expand(record.result_count) or ("any",) * record.result_count
+        if record.functions and kernel.signature.results.repeated:
+            returned = self._bef.functions[record.functions[-1]].type.results
+            if len(returned) >= record.result_count:
+                return returned[: record.result_count]
+        return ["any" if "|" in type else type for type in declared]
+
+    def _bind(
+        self,
+        kernel: Kernel,
+        record: KernelRecord,
+        operand_types: tuple[str, ...],
+        result_types: tuple[str, ...],
+        attribute_names: Sequence[str],
+    ) -> KernelSpec:
+        key = kernel.name, operand_types, result_types
+        if key not in self._visible:
+            if problem := kernel.signature.mismatch(operand_types, result_types):
+                raise Error(problem)
+            self._visible[key] = kernel.signature.visible(operand_types)
+        visible = self._visible[key]
+        if record.functions or kernel.regions or kernel.signature.attributes:
+            self._check_functions(kernel, record, operand_types, result_types)
+        attributes = self._attributes(kernel, record.attributes, attribute_names) if kernel.signature.attributes else {}
+        argument_types = [operand_types[i] for i in visible]
+        site = Site(attributes, argument_types, result_types, self._bef.locations, record.location, self._environment)
+        implementation, values = kernel.bind(site)
+        arguments = [record.operands[i] for i in visible]
+        tail = record.functions, record.stream, record.location
+        return KernelSpec(implementation, record.operands, arguments, record.result_count, values, *tail)
+
+    def _check_functions(
+        self, kernel: Kernel, record: KernelRecord, operand_types: Sequence[str], result_types: Sequence[str]
+    ) -> None:
+        kinds = list(kernel.signature.attributes.values())
+        needed = kinds.count("function") + kinds.count("functions") + kernel.regions
+        if len(record.functions) < needed or (len(record.functions) > needed > 0 and "functions" not in kinds):
+            raise Error(f"expects {needed} functions or regions, but has {len(record.functions)}")
+        for index in record.functions:
+            callee = self._bef.functions[index]
+            if side := kernel.callee_mismatch(operand_types, result_types, callee.type):
+                type = types.function_type(callee.type.inputs, callee.type.results)
+                raise Error(
+                    f"does not match the {side} of {f'@{callee.name}' if callee.name else 'its region'}: {type}"
+                )
+
+    def _attributes(self, kernel: Kernel, offsets: Sequence[int], names: Sequence[str]) -> Mapping[str, Attribute]:
+        """By name where the names agree, and otherwise by position, which is all that the original looks at."""
+        kinds = {name: kind for name, kind in kernel.signature.attributes.items() if kind not in _FUNCTION_KINDS}
+        given = dict(zip(names, offsets, strict=False))
+        if "*" in kinds:
+            given = given or {f"attribute{index}": offset for index, offset in enumerate(offsets)}
+            kinds = dict.fromkeys(given, kinds["*"])
+        elif any(name not in given for name, kind in kinds.items() if not (names and kind.endswith("?"))):
+            given = dict(zip(kinds, offsets, strict=False))
+        attributes = {}
+        for name, kind in kinds.items():
+            if name in given:
+                attributes[name] = self._attribute(name, given[name], kind.rstrip("?"))
+            elif not kind.endswith("?"):
+                raise Error(f"requires attribute '{name}'")
+        if kernel.check and (problem := kernel.check(attributes)):
+            raise Error(problem)
+        return attributes
+
+    def _attribute(self, name: str, offset: int, kind: str) -> Attribute:
+        code = self._bef.attribute_codes.get(offset, _CODES_OF_KINDS.get(kind))
+        if code is None:
+            raise Error("needs the optional sections of the BEF file, which say what its attributes are")
+        attribute = self._bef.attributes.read(offset, code)
+        if not attribute_fits(attribute, kind):
+            raise Error(f"attribute '{name}' must be of kind {kind}")
+        return attribute

@@ -1,0 +1,139 @@
+"""Kernels written in Python.
+
+Such a kernel takes its operands as arguments, without chains, and its attributes as keywords. It returns its results,
+without chains: one as it is, several as a tuple. A kernel whose only result is a chain returns None. Any result may be
+a future instead, or an error from `context.error`. An exception fails them all.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tfrt import _native
+from tfrt.errors import Code, Error
+from tfrt.host import kernels, scalars
+from tfrt.host.context import allocate_array
+from tfrt.host.kernels import Binding, Site
+from tfrt.ir.attributes import to_python
+from tfrt.ir.locations import Location
+from tfrt.ir.types import CHAIN
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from tfrt.dtypes import DType
+
+F = TypeVar("F", bound=Callable[..., Any])
+Future = _native.AsyncValue
+
+
+class KernelContext:
+    """A kernel whose first parameter is named `context` is given one of these."""
+
+    def __init__(self, request: _native.Request, functions: Sequence[_native.Function], depth: int, site: Site) -> None:
+        self.request = request
+        self.functions = functions  # those that its attributes name, in order of attribute name, then its regions
+        self.site = site
+        self._depth = depth
+
+    @property
+    def location(self) -> Location:
+        return self.site.locations(self.site.location_offset)
+
+    def error(self, failure: str | Exception) -> Error:
+        """Reports an error at this kernel's location, and returns it to be used as a result."""
+        exception = Error(failure, Code.UNKNOWN) if isinstance(failure, str) else failure
+        return self.request.host.emit(exception, self.site.locations, self.site.location_offset)
+
+    def allocate(self, shape: Sequence[int], dtype: DType) -> NDArray[Any]:
+        return allocate_array(self.request.host, tuple(shape), dtype)
+
+    def call(self, function: _native.Function, arguments: Sequence[object], wait: bool = False) -> list[Any]:
+        """The function's results, each a value, an error or, unless `wait` is set, a future."""
+        return function.call(
+            self.request, arguments, _native.Wait.FOR_RESULTS if wait else _native.Wait.NO, self._depth
+        )
+
+    def _settle(self, promise: _native.Promise, compute: Callable[[], object]) -> None:
+        try:
+            outcome = compute()
+        except Exception as exception:
+            outcome = self.error(exception)
+        promise.resolve(outcome)
+
+    def submit(self, work: Callable[[], object], at_once: bool = False) -> Future:
+        """The future of `work()`, run as a task that may block. `at_once` starts it even if all threads are stuck."""
+        promise = _native.Promise()
+        if not self.request.host.enqueue(lambda: self._settle(promise, work), at_once):
+            raise Error("Failed to run blocking work.", Code.UNAVAILABLE)
+        return promise.future
+
+    def when_ready(self, values: Sequence[Any], then: Callable[..., object]) -> Any:
+        """`then(*values)` once all are available, or its future. The last error among them takes its place."""
+
+        def finish() -> object:
+            settled = [value.outcome() if isinstance(value, Future) else value for value in values]
+            errors = [value for value in settled if isinstance(value, Error)]
+            return errors[-1] if errors else then(*settled)
+
+        pending = [value for value in values if isinstance(value, Future) and not value.is_available]
+        if not pending:
+            return finish()
+        promise, countdown = _native.Promise(), list(range(len(pending)))
+        for future in pending:
+            # Popping is atomic, so exactly one callback sees zero.
+            future.when_ready(self.request.host, lambda _: countdown.pop() or self._settle(promise, finish))
+        return promise.future
+
+
+class _Adapter:
+    """Turns a kernel's return value into the list of all its results."""
+
+    def __init__(self, function: Callable[..., Any], site: Site) -> None:
+        code = getattr(function, "__code__", None)
+        self._takes_context = code is not None and code.co_varnames[: min(1, code.co_argcount)] == ("context",)
+        keywords = {name: to_python(attribute) for name, attribute in site.attributes.items()}
+        self._function = functools.partial(function, **keywords)
+        self._site = site
+        self._unsigned = [index for index, type in enumerate(site.argument_types) if type == "ui64"]
+        data_slots = [index for index, type in enumerate(site.result_types) if type != CHAIN]
+        self._slots = data_slots or range(len(site.result_types))[:1]
+
+    def __call__(self, call: tuple[_native.Request, Sequence[_native.Function], int], *given: Any) -> list[object]:
+        context, arguments = KernelContext(*call, self._site), list(given)
+        for index in self._unsigned:
+            arguments[index] %= 1 << 64
+        returned = self._function(context, *arguments) if self._takes_context else self._function(*arguments)
+        values = returned if len(self._slots) > 1 else [returned] * len(self._slots)
+        if not isinstance(values, tuple | list) or len(values) != len(self._slots):
+            raise Error(f"the kernel must return {len(self._slots)} results, but returned {returned!r:.100}")
+        results: list[object] = [None] * len(self._site.result_types)
+        for slot, value in zip(self._slots, values, strict=True):
+            convert = scalars.converter(self._site.result_types[slot])
+            results[slot] = value if convert is None else context.when_ready([value], convert)
+        return results
+
+
+def bind_python(function: Callable[..., Any], site: Site) -> Binding:
+    return "python", [_Adapter(function, site)]
+
+
+def kernel(name: str, signature: str, **declaration: Any) -> Callable[[F], F]:
+    """Registers the decorated function as a kernel. See tfrt.ir.signatures for the signature's form."""
+
+    def register(function: F) -> F:
+        kernels.define(name, signature, functools.partial(bind_python, function), **declaration)
+        return function
+
+    return register
+
+
+def native_function(name: str, signature: str) -> Callable[[F], F]:
+    """Registers the body of `func.func private @name(...) attributes {tfrt.native}`."""
+    return kernel(native_function_kernel(name), signature)
+
+
+def native_function_kernel(name: str) -> str:
+    return f"tfrt_native.{name}"

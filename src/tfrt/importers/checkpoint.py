@@ -1,0 +1,66 @@
+"""Checkpoints: an index of named tensors, and the data files that hold them."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from tfrt import dtypes, files
+from tfrt.bef.layout import Cursor
+from tfrt.bef.model_section import crc32c, split_strings
+from tfrt.corert.meta import Array
+from tfrt.errors import Code, Error
+from tfrt.importers import protos
+from tfrt.importers.table import masked, read_table, varint
+from tfrt.importers.tensors import stored_type
+
+
+class Checkpoint:
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+        self._index = f"{prefix}.index"
+        self._entries = read_table(files.read_bytes(self._index), self._index)
+        header = protos.parse("BundleHeader", self._entries.get(b"", b""), f"the header of '{self._index}'")
+        if header.endianness:
+            raise Error(f"'{self._index}' is big-endian, which is not supported", Code.UNIMPLEMENTED)
+        self._shard_count: int = header.num_shards
+
+    def read(self, key: bytes) -> Array:
+        name = key.decode(errors="replace")
+        if key not in self._entries:
+            raise Error(f"'{self._index}' has no tensor named '{name}'", Code.NOT_FOUND)
+        entry = protos.parse("BundleEntry", self._entries[key], f"the entry for '{name}' in '{self._index}'")
+        if entry.slices:
+            raise Error(f"tensor '{name}' is stored in slices, which is not supported", Code.UNIMPLEMENTED)
+        dtype, shape = stored_type(entry.dtype, entry.shape)
+        path = f"{self._prefix}.data-{entry.shard_id:05}-of-{self._shard_count:05}"
+        complaint = f"tensor '{name}' in '{path}' is truncated or damaged"
+        data = _read_range(path, entry.offset, entry.size, complaint)
+        if dtype is dtypes.STRING:
+            return _strings(Cursor(data.data, complaint), math.prod(shape), entry.crc32c).reshape(shape)
+        if len(data) != math.prod(shape) * dtype.size or masked(crc32c(data)) != entry.crc32c:
+            raise Error(f"{complaint}: it does not match its size or its checksum", Code.DATA_LOSS)
+        return data.view(dtype.numpy).reshape(shape)
+
+
+def _read_range(path: str, offset: int, size: int, complaint: str) -> Array:
+    with files.reading(path) as file:
+        available = os.fstat(file.fileno()).st_size
+        if not 0 <= offset <= offset + size <= available:
+            raise Error(f"{complaint}: it ends at byte {offset + size}, but the file has {available}", Code.DATA_LOSS)
+        file.seek(offset)
+        return np.fromfile(file, np.uint8, size)
+
+
+def _strings(cursor: Cursor, count: int, checksum: int) -> Any:
+    """The lengths as varints, their checksum, then the bytes. The checksums cover the lengths as 32-bit numbers."""
+    lengths = [varint(cursor) for _ in range(count)]
+    rest = memoryview(cursor.data)[cursor.position :]
+    if sum(lengths) + 4 != len(rest):
+        raise cursor.fault("the lengths of its strings do not add up")
+    if masked(crc32c(rest, crc32c(np.array(lengths, np.uint64).astype("<u4").tobytes()))) != checksum:
+        raise cursor.fault("it does not match its checksum")
+    return split_strings(rest[4:], lengths)

@@ -1,0 +1,89 @@
+"""The few fields of TensorFlow's messages that we read, in a private pool so that TensorFlow can be imported too."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
+
+from tfrt.errors import Code, Error
+
+# `name number type`. A type is a scalar, a message, `*type` for a list, `{type}` for a map from strings, and `?type`
+# for a member of the message's one `oneof`.
+_MESSAGES = {
+    "SavedModel": "meta_graphs 2 *MetaGraphDef",
+    "MetaGraphDef": """meta_info_def 1 MetaInfoDef, graph_def 2 GraphDef, saver_def 3 SaverDef,
+        collection_def 4 {CollectionDef}, signature_def 5 {SignatureDef}, object_graph_def 7 Opaque""",
+    "MetaInfoDef": "tags 4 *string",
+    "SaverDef": "filename_tensor_name 1 string, restore_op_name 3 string",
+    "CollectionDef": "node_list 1 NodeList",
+    "NodeList": "value 1 *string",
+    "SignatureDef": "inputs 1 {TensorInfo}, outputs 2 {TensorInfo}",
+    "TensorInfo": "name 1 string, dtype 2 int32, tensor_shape 3 Shape",
+    "GraphDef": "node 1 *NodeDef, library 2 Library",
+    "Library": "function 1 *FunctionDef",
+    "FunctionDef": "signature 1 OpDef, node_def 3 *NodeDef, ret 4 {string}, control_ret 6 {string}",
+    "OpDef": "name 1 string, input_arg 2 *ArgDef, output_arg 3 *ArgDef",
+    "ArgDef": "name 1 string",
+    "NodeDef": "name 1 string, op 2 string, input 3 *string, attr 5 {AttrValue}",
+    "AttrValue": """list 1 ?ListValue, s 2 ?bytes, i 3 ?int64, f 4 ?float, b 5 ?bool, type 6 ?int32, shape 7 ?Shape,
+        tensor 8 ?Tensor, func 10 ?FunctionName""",
+    "ListValue": """s 2 *bytes, i 3 *int64, f 4 *float, b 5 *bool, type 6 *int32, shape 7 *Shape, tensor 8 *Tensor,
+        func 9 *FunctionName""",
+    "FunctionName": "name 1 string",
+    "Shape": "dim 2 *Dim, unknown_rank 3 bool",
+    "Dim": "size 1 int64",
+    "Tensor": """dtype 1 int32, tensor_shape 2 Shape, tensor_content 4 bytes, float_val 5 *float, double_val 6 *double,
+        int_val 7 *int32, string_val 8 *bytes, scomplex_val 9 *float, int64_val 10 *int64, bool_val 11 *bool,
+        dcomplex_val 12 *double, half_val 13 *int32, uint32_val 16 *uint32, uint64_val 17 *uint64""",
+    "BundleHeader": "num_shards 1 int32, endianness 2 int32",
+    "BundleEntry": """dtype 1 int32, shape 2 Shape, shard_id 3 int32, offset 4 int64, size 5 int64, crc32c 6 fixed32,
+        slices 7 *Opaque""",
+    "Opaque": "",
+}
+_PACKAGE = "tfrt_import"
+_Field = descriptor_pb2.FieldDescriptorProto
+
+
+def _add_field(owner: descriptor_pb2.DescriptorProto, name: str, number: int, type: str) -> None:
+    field = owner.field.add(
+        name=name, number=number, label=_Field.LABEL_REPEATED if type[0] in "*{" else _Field.LABEL_OPTIONAL
+    )
+    element = type.strip("*?{}")
+    if type[0] == "?":
+        field.oneof_index = 0
+        if not owner.oneof_decl:
+            owner.oneof_decl.add(name="value")
+    if type[0] == "{":
+        entry = owner.nested_type.add(name=f"{name.title().replace('_', '')}Entry")
+        entry.options.map_entry = True
+        _add_field(entry, "key", 1, "string")
+        _add_field(entry, "value", 2, element)
+        element = f"{owner.name}.{entry.name}"
+    if element[0].isupper():
+        field.type, field.type_name = _Field.TYPE_MESSAGE, f".{_PACKAGE}.{element}"
+    else:
+        field.type = getattr(_Field, f"TYPE_{element.upper()}")
+
+
+@functools.cache
+def _pool() -> descriptor_pool.DescriptorPool:
+    file = descriptor_pb2.FileDescriptorProto(name=f"{_PACKAGE}.proto", package=_PACKAGE, syntax="proto3")
+    for message_name, fields in _MESSAGES.items():
+        owner = file.message_type.add(name=message_name)
+        for name, number, type in map(str.split, filter(None, fields.split(","))):
+            _add_field(owner, name, int(number), type)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return pool
+
+
+def parse(message_name: str, data: bytes, what: str) -> Any:
+    """`what` names the data in an error."""
+    parsed = message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"{_PACKAGE}.{message_name}"))()
+    try:
+        parsed.ParseFromString(data)
+    except message.DecodeError:
+        raise Error(f"{what} is truncated, damaged or not a {message_name} message", Code.DATA_LOSS) from None
+    return parsed

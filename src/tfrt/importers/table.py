@@ -1,0 +1,64 @@
+"""The sorted string table, as LevelDB defines it, in which a checkpoint keeps its index."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tfrt.bef.layout import Cursor
+from tfrt.bef.model_section import crc32c
+from tfrt.errors import Code, Error
+
+_MAGIC = 0xDB4775248B80FB57
+_FOOTER_SIZE = 48
+_MAX_KEY_BYTES = 1 << 16
+
+
+def masked(checksum: int) -> int:
+    """How a CRC-32C is stored, so that data which holds checksums can itself be checked."""
+    return ((checksum >> 15 | checksum << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def varint(cursor: Cursor) -> int:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = cursor.unsigned(1)
+        value |= (byte & 127) << shift
+        if byte < 128:
+            return value
+    raise cursor.fault(f"the number before offset {cursor.position} is too long")
+
+
+def read_table(data: bytes, name: str) -> dict[bytes, bytes]:
+    complaint = f"'{name}' is truncated, damaged or not a checkpoint index"
+    footer = Cursor(data[-_FOOTER_SIZE:], complaint)
+    if len(data) < _FOOTER_SIZE or int.from_bytes(data[-8:], "little") != _MAGIC:
+        raise footer.fault("it does not end with a table's mark")
+    varint(footer), varint(footer)  # where the unused meta index is
+    entries, file = dict[bytes, bytes](), Cursor(data, complaint)
+    for _, handle in _entries(_block(Cursor(data, complaint), footer), complaint):
+        entries.update(_entries(_block(file, Cursor(handle, complaint)), complaint))
+    return entries
+
+
+def _block(file: Cursor, handle: Cursor) -> bytes:
+    offset, size = varint(handle), varint(handle)
+    if offset < file.position:
+        raise file.fault(f"the block at offset {offset} overlaps the one before it")
+    file.position = offset
+    block = file.take(size + 1)
+    if masked(crc32c(block)) != file.unsigned(4):
+        raise file.fault(f"the block at offset {offset} does not match its checksum")
+    if block[-1] != 0:
+        raise Error("checkpoints with a compressed index are not supported", Code.UNIMPLEMENTED)
+    return block[:-1]
+
+
+def _entries(block: bytes, complaint: str) -> Iterator[tuple[bytes, bytes]]:
+    restart_count = int.from_bytes(block[-4:], "little")
+    cursor, key = Cursor(block[: max(0, len(block) - 4 - 4 * restart_count)], complaint), b""
+    while cursor.position < len(cursor.data):
+        shared, unshared, value_size = varint(cursor), varint(cursor), varint(cursor)
+        if shared > len(key) or shared + unshared > _MAX_KEY_BYTES:
+            raise cursor.fault(f"a key shares {shared} of {len(key)} bytes and adds {unshared}")
+        key = key[:shared] + cursor.take(unshared)
+        yield key, cursor.take(value_size)

@@ -1,0 +1,1 @@
+"""The intermediate representation, and MLIR text in and out."""

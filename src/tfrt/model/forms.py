@@ -1,0 +1,60 @@
+"""Choosing between a signature's generic program and its forms for particular input shapes."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tfrt import _native
+from tfrt.corert.meta import Ints
+
+Shapes = tuple[Ints, ...]
+
+MAX_FORMS = 16
+_MAX_COUNTED_SHAPES = 1024
+# Once the cache is full, a shape must come this often to evict a form, so that many shapes cannot make it churn.
+_CALLS_TO_EVICT = 64
+
+
+@dataclass(slots=True)
+class _Form:
+    function: _native.Function
+    last_used: int
+
+
+class Forms:
+    """A shape is specialised when it comes a second time. Callers never wait for each other's specialising."""
+
+    def __init__(self, generic: _native.Function, specialize: Callable[[Shapes], _native.Function]) -> None:
+        self._generic = generic
+        self._specialize = specialize
+        self._forms: dict[Shapes, _Form] = {}
+        self._counts: dict[Shapes, int] = {}
+        self._clock = itertools.count()
+        self._lock = threading.Lock()
+
+    def choose(self, shapes: Shapes) -> _native.Function:
+        form = self._forms.get(shapes)
+        if form is not None:
+            form.last_used = next(self._clock)
+            return form.function
+        if not self._lock.acquire(blocking=False):
+            return self._generic
+        try:
+            if len(self._counts) == _MAX_COUNTED_SHAPES:
+                self._counts.clear()
+            self._counts[shapes] = self._counts.get(shapes, 0) + 1
+            is_due = self._counts[shapes] >= (2 if len(self._forms) < MAX_FORMS else _CALLS_TO_EVICT)
+            return self.add(shapes) if is_due else self._generic
+        finally:
+            self._lock.release()
+
+    def add(self, shapes: Shapes) -> _native.Function:
+        function = self._specialize(shapes)
+        if len(self._forms) == MAX_FORMS:
+            del self._forms[min(self._forms, key=lambda key: self._forms[key].last_used)]
+            self._counts.clear()
+        self._forms[shapes] = _Form(function, next(self._clock))
+        return function

@@ -1,0 +1,48 @@
+"""Converting what a caller passes to the dtype that a signature asks for, where no meaning is lost."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tfrt import dtypes
+from tfrt.corert.meta import Array
+from tfrt.dtypes import DType
+from tfrt.errors import Error
+
+# The kinds that each kind of dtype is converted from.
+_SOURCES = {"b": "b", "i": "iu", "u": "iu", "f": "iuf", "c": "c"}
+
+
+def to_array(value: object, dtype: DType, what: str) -> Array:
+    """`what` names the value in an error. An array that is already right is not copied."""
+    if type(value) is np.ndarray and value.dtype == dtype.numpy and dtype is not dtypes.STRING:
+        return value
+    try:
+        array = np.array(value, object) if dtype is dtypes.STRING else np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise Error(f"{what} must be a {dtype} array, but is not an array: {error}") from None
+    if dtype is dtypes.STRING:
+        return _to_strings(array, what)
+    kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind
+    # An empty list has no dtype of its own.
+    if kind not in _SOURCES.get(dtype.kind, "") and (array.size or isinstance(value, np.ndarray)):
+        found = "text" if kind in "US" else type(value).__name__ if kind == "O" else array.dtype
+        raise Error(f"{what} must be {dtype}, but is {found}")
+    if dtype.kind in "iu" and array.size:
+        limits, low, high = np.iinfo(dtype.numpy), int(array.min()), int(array.max())
+        if low < limits.min or high > limits.max:
+            raise Error(f"{what} must be {dtype}, but holds {low if low < limits.min else high}, which does not fit")
+    with np.errstate(over="ignore"):
+        return array.astype(dtype.numpy, copy=False)
+
+
+def _to_strings(array: Array, what: str) -> Array:
+    strings = np.empty(array.size, object)
+    for index, item in enumerate(array.flat):
+        if not isinstance(item, str | bytes):
+            raise Error(f"{what} must be string, but holds {type(item).__name__}")
+        try:
+            strings[index] = item.encode() if isinstance(item, str) else bytes(item)
+        except UnicodeEncodeError as error:
+            raise Error(f"{what} holds text that is not valid Unicode: {error}") from None
+    return strings.reshape(array.shape)

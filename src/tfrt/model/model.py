@@ -1,0 +1,217 @@
+"""A loaded model."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, Self
+
+import numpy as np
+
+from tfrt import _native
+from tfrt.bef.layout import corrupt
+from tfrt.bef.model_section import CompiledModel, SignatureSpec
+from tfrt.bef.reader import BefFile
+from tfrt.compiler.graph import INITIALIZER
+from tfrt.compiler.lowering import lift
+from tfrt.compiler.pipeline import specialize
+from tfrt.corert.meta import Array, Ints, Meta
+from tfrt.errors import Code, Error
+from tfrt.host.context import default_host
+from tfrt.host.kernels import Environment
+from tfrt.host.loader import load_bef
+from tfrt.ir.core import Operation, functions_of
+from tfrt.model.forms import Forms, Shapes
+from tfrt.model.inputs import to_array
+
+DEFAULT_SIGNATURE = "serving_default"
+PartialShape = tuple[int | None, ...] | None
+_WAIT = _native.Wait.FOR_RESULTS_OR_CANCELLATION
+_LARGEST_GUESSED_INPUT = 1 << 28
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    """An input or output. Strings have dtype object. An unknown size, or an unknown rank's shape, is None."""
+
+    dtype: np.dtype[Any]
+    shape: PartialShape
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    inputs: Mapping[str, Spec]
+    outputs: Mapping[str, Spec]
+
+
+def shape_fits(shape: Ints, declared: PartialShape) -> bool:
+    return declared is None or (
+        len(shape) == len(declared) and all(d in (None, n) for n, d in zip(shape, declared, strict=True))
+    )
+
+
+def shape_text(shape: PartialShape) -> str:
+    return "any shape" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def choose_signature(names: Sequence[str], wanted: str | None) -> str:
+    if wanted is None and (DEFAULT_SIGNATURE in names or len(names) == 1):
+        return DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in names else names[0]
+    if wanted is None or wanted not in names:
+        problem = "no default signature" if wanted is None else f"no signature {wanted!r}"
+        raise Error(f"the model has {problem}; choose one of {', '.join(map(repr, names))}", Code.NOT_FOUND)
+    return wanted
+
+
+class _Runner:
+    """Calls one signature."""
+
+    def __init__(self, name: str, spec: SignatureSpec, forms: Forms) -> None:
+        self._name = name
+        self._spec = spec
+        self._forms = forms
+        self._inputs = [(key, tensor.dtype, f"input '{key}'") for key, tensor in spec.inputs.items()]
+        self._accepted_shapes: Shapes | None = None
+
+    def prepare_likeliest_shapes(self) -> None:
+        """A batch of one, if the batch is all that is unknown."""
+        declared = [tensor.shape for tensor in self._spec.inputs.values()]
+        if all(shape is not None and None not in shape[1:] for shape in declared):
+            shapes = tuple(tuple(1 if size is None else size for size in shape or ()) for shape in declared)
+            if all(math.prod(filter(None, shape)) < _LARGEST_GUESSED_INPUT and len(shape) < 32 for shape in shapes):
+                self._forms.add(shapes)
+
+    def run(self, inputs: Mapping[str, object], request: _native.Request) -> dict[str, Array]:
+        if not (type(inputs) is dict or isinstance(inputs, Mapping)) or inputs.keys() != self._spec.inputs.keys():
+            raise self._wrong_names(inputs)
+        arrays = [to_array(inputs[key], dtype, what) for key, dtype, what in self._inputs]
+        shapes = tuple([array.shape for array in arrays])
+        if shapes != self._accepted_shapes:
+            self._check_traced_shapes(shapes)
+        outputs = {}
+        for key, result in zip(
+            self._spec.outputs, self._forms.choose(shapes).call(request, arrays, _WAIT), strict=True
+        ):
+            if type(result) is not np.ndarray:
+                raise self._failure(result, key, shapes)
+            # The runtime hands over read-only whatever it shares with the inputs, the weights or another output.
+            outputs[key] = result if result.flags.writeable and not result.dtype.hasobject else result.copy()
+        return outputs
+
+    def _wrong_names(self, inputs: object) -> Error:
+        expected = f"signature '{self._name}' takes the inputs {list(self._spec.inputs)}"
+        given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__} in place of a dict of them"
+        return Error(f"{expected}, but was given {given}")
+
+    def _mismatch(self, shapes: Shapes, fits: Callable[[Ints, PartialShape], bool]) -> str | None:
+        for (key, tensor), shape in zip(self._spec.inputs.items(), shapes, strict=True):
+            if not fits(shape, tensor.shape):
+                return f"input '{key}' must have shape {shape_text(tensor.shape)}, but has {shape_text(shape)}"
+        return None
+
+    def _check_traced_shapes(self, shapes: Shapes) -> None:
+        """Signatures can misreport shapes, so in general the ops decide. But a traced graph was made for the sizes
+        after the batch, and broadcasting could turn other sizes into a wrong answer without any op failing."""
+
+        def fits(shape: Ints, declared: PartialShape) -> bool:
+            return declared is None or len(declared) < 2 or shape_fits(shape, (None, *declared[1:]))
+
+        if self._spec.traced and (problem := self._mismatch(shapes, fits)):
+            raise Error(problem)
+        self._accepted_shapes = shapes
+
+    def _failure(self, result: object, key: str, shapes: Shapes) -> Error:
+        if not isinstance(result, Error):
+            return Error(f"output '{key}' is not a tensor")
+        if problem := self._mismatch(shapes, shape_fits):
+            return Error(f"{problem}, and the run failed: {result}", result.code)
+        return result
+
+
+class Model:
+    """A model that `tfrt.load` has opened. Any number of threads may run it at once."""
+
+    def __init__(self, compiled: CompiledModel, threads: int) -> None:
+        bef, environment = BefFile(compiled.program), Environment(compiled.weights, threads=threads)
+        functions = {function.name: function for function in load_bef(bef, environment)}
+        _check_functions(bef, compiled.signatures)
+        self._threads = threads
+        self._resources = _native.Resources()
+        for outcome in functions[INITIALIZER].call(self._new_request(), [], _WAIT):
+            if isinstance(outcome, Error):
+                raise outcome
+
+        sources = functions_of(lift(bef, compiled.weights))
+        self._runners: dict[str | None, _Runner] = {}
+        for name, spec in compiled.signatures.items():
+            specializer = functools.partial(_specialize, sources[spec.function], spec, environment)
+            self._runners[name] = _Runner(name, spec, Forms(functions[spec.function], specializer))
+        if DEFAULT_SIGNATURE in self._runners or len(self._runners) == 1:
+            self._runners[None] = self._runners[choose_signature(list(compiled.signatures), None)]
+            self._runners[None].prepare_likeliest_shapes()
+        self._signatures = MappingProxyType({name: _public(spec) for name, spec in compiled.signatures.items()})
+
+    @property
+    def signatures(self) -> Mapping[str, Signature]:
+        return self._signatures
+
+    def _new_request(self) -> _native.Request:
+        return _native.Request(default_host(), self._resources, self._threads)
+
+    def _runner(self, signature: str | None) -> _Runner:
+        runner = self._runners.get(signature) if signature is None or isinstance(signature, str) else None
+        if runner is None:
+            choose_signature(list(self._signatures), signature)
+            raise Error("the model is closed", Code.FAILED_PRECONDITION)
+        return runner
+
+    def run(self, inputs: Mapping[str, object], signature: str | None = None) -> dict[str, Array]:
+        """Runs a signature, by default `serving_default` or the only one. The inputs are never written."""
+        return self._runner(signature).run(inputs, self._new_request())
+
+    def __call__(self, /, **inputs: object) -> dict[str, Array]:
+        return self.run(inputs)
+
+    def _profile(self, inputs: Mapping[str, object], signature: str | None) -> list[tuple[str, float, float]]:
+        """The label, arithmetic and seconds of each step of one run."""
+        request = self._new_request()
+        request.start_profile()
+        self._runner(signature).run(inputs, request)
+        return request.take_profile()
+
+    def close(self) -> None:
+        """Frees the model's memory, once the runs that have begun are over."""
+        self._runners, self._resources = {}, _native.Resources()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _specialize(function: Operation, spec: SignatureSpec, environment: Environment, shapes: Shapes) -> _native.Function:
+    arguments = [Meta(tensor.dtype, shape) for tensor, shape in zip(spec.inputs.values(), shapes, strict=True)]
+    return specialize(function, arguments, environment)
+
+
+def _public(spec: SignatureSpec) -> Signature:
+    inputs, outputs = (
+        MappingProxyType({name: Spec(tensor.dtype.numpy, tensor.shape) for name, tensor in side.items()})
+        for side in (spec.inputs, spec.outputs)
+    )
+    return Signature(inputs, outputs)
+
+
+def _check_functions(bef: BefFile, signatures: Mapping[str, SignatureSpec]) -> None:
+    counts = {
+        function.name: (len(function.type.inputs), len(function.type.results))
+        for function in bef.functions
+        if function.name
+    }
+    expected = {spec.function: (len(spec.inputs), len(spec.outputs)) for spec in signatures.values()}
+    if not bef.has_optional_sections or counts.get(INITIALIZER, (1,))[0] or expected.items() - counts.items():
+        raise corrupt("the model's program does not have the functions that its signatures name")

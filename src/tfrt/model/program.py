@@ -1,0 +1,140 @@
+"""Host programs: MLIR text or BEF, with functions to call from Python."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tfrt import _native, dtypes, files
+from tfrt.bef import layout
+from tfrt.bef.reader import BefFile
+from tfrt.bef.writer import write_bef
+from tfrt.errors import Code, Error
+from tfrt.host import scalars
+from tfrt.host.context import cpu_count, default_host
+from tfrt.host.kernels import Environment
+from tfrt.host.loader import load_bef
+from tfrt.ir import types
+from tfrt.ir.attributes import FunctionTypeAttr
+from tfrt.ir.diagnostics import SourceError
+from tfrt.ir.parser import parse_module
+
+_NUMBER_CLASSES = {
+    "b": numbers.Integral,
+    "i": numbers.Integral,
+    "u": numbers.Integral,
+    "f": numbers.Real,
+    "c": numbers.Complex,
+}
+
+
+def load_program(path: files.StrPath) -> Program:
+    """Opens a host program, as MLIR text or as BEF."""
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"path must be a string or a path, but is of type {type(path).__name__}")
+    data, name = files.read_bytes(path), os.fspath(path)
+    if not data.startswith(layout.MAGIC) and not name.endswith(".bef"):
+        text = files.decode_text(data)
+        try:
+            data = write_bef(parse_module(text, name))
+        except SourceError as error:
+            error.attach_source(name, text)
+            raise
+    try:
+        bef = BefFile(data)
+    except Error as error:
+        raise Error(f"cannot load '{name}': {error.message}", error.code) from None
+    return Program(bef)
+
+
+class _NoSuchFunction(Error, KeyError):
+    """A KeyError too, which is what `in` and `get` expect of a mapping."""
+
+
+class Program(Mapping[str, "ProgramFunction"]):
+    """A program's functions, by name.
+
+    Chains are left out on both sides of a call: it returns when every result, chains included, is ready. No result
+    gives None, one gives itself and several give a tuple.
+    """
+
+    def __init__(self, bef: BefFile) -> None:
+        loaded, resources = load_bef(bef, Environment(threads=cpu_count())), _native.Resources()
+        self._functions = {
+            function.name: ProgramFunction(native, function.type, resources)
+            for function, native in zip(bef.functions, loaded, strict=True)
+            if function.name
+        }
+
+    def __getitem__(self, name: str) -> ProgramFunction:
+        if name not in self._functions:
+            raise _NoSuchFunction(f"the program has no function {name!r}, only {list(self._functions)}", Code.NOT_FOUND)
+        return self._functions[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._functions)
+
+    def __len__(self) -> int:
+        return len(self._functions)
+
+
+class ProgramFunction:
+    def __init__(self, function: _native.Function, type: FunctionTypeAttr, resources: _native.Resources) -> None:
+        self._function = function
+        self.type = type
+        self._resources = resources
+        self.argument_types = tuple(type for type in type.inputs if type != types.CHAIN)
+
+    def __call__(self, *arguments: object) -> Any:
+        name = self._function.name
+        if len(arguments) != len(self.argument_types):
+            raise Error(
+                f"function '{name}' takes ({', '.join(self.argument_types)}), but was given {len(arguments)} arguments"
+            )
+        given = iter(
+            [
+                _argument(value, type, f"argument {i} of '{name}'")
+                for i, (value, type) in enumerate(zip(arguments, self.argument_types, strict=True))
+            ]
+        )
+        values = [None if type == types.CHAIN else next(given) for type in self.type.inputs]
+        request = _native.Request(default_host(), self._resources, cpu_count())
+        outcomes = self._function.call(request, values, _native.Wait.FOR_RESULTS_OR_CANCELLATION)
+        for outcome in outcomes:
+            if isinstance(outcome, Error):
+                raise outcome
+        results = [
+            _result(value, type) for value, type in zip(outcomes, self.type.results, strict=True) if type != types.CHAIN
+        ]
+        return tuple(results) if len(results) > 1 else results[0] if results else None
+
+
+def _argument(value: Any, type: str, what: str) -> object:
+    convert = scalars.converter(type)
+    if convert is not None:
+        kind = dtypes.BY_MLIR[type].kind
+        number = value.item() if getattr(value, "shape", None) == () else value
+        if not isinstance(number, _NUMBER_CLASSES[kind]) or (kind in "biu" and convert(number) != number):
+            raise Error(f"{what} must be a value of type {type}, but is {value!r:.80}")
+        try:
+            return convert(number)
+        except OverflowError:
+            raise Error(f"{what} is too large for type {type}") from None
+    if type == types.TENSOR:
+        import numpy as np
+
+        # Kernels may write their tensors in place.
+        try:
+            return np.array(value, order="C")
+        except ValueError as error:
+            raise Error(f"{what} must be an array: {error}") from None
+    return value.encode() if type == "!tfrt.string" and isinstance(value, str) else value
+
+
+def _result(value: Any, type: str) -> Any:
+    convert = scalars.converter(type)
+    if convert is not None:
+        return convert(value)
+    return value.copy() if type == types.TENSOR and hasattr(value, "flags") and not value.flags.writeable else value

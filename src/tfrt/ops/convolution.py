@@ -1,0 +1,166 @@
+"""Two-dimensional convolution and pooling."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from tfrt.corert.meta import Array, Ints, Meta, common_dtype, integers, require_rank
+from tfrt.corert.registry import op
+from tfrt.errors import Error
+from tfrt.ops.windows import Axis, from_nhwc, pad_image, spatial_pair, taps, to_nhwc, window_axes
+
+_AXES = (0, 1, 2, 3)
+NO_DILATION = (1, 1, 1, 1)
+
+
+def _image_meta(input: Meta, axes: tuple[Axis, Axis], channels: int, data_format: str) -> Meta:
+    return Meta(input.dtype, from_nhwc((input.shape[0], axes[0].output, axes[1].output, channels), data_format))
+
+
+def _filter_geometry(input: Meta, filter: Meta, geometry: dict[str, Any]) -> tuple[tuple[Axis, Axis], int]:
+    """The axes, and the input's channels."""
+    common_dtype(input, filter)
+    require_rank(filter, "filter", 4)
+    return window_axes(input.shape, filter.shape[:2], **geometry), to_nhwc(input.shape, geometry["data_format"])[3]
+
+
+def conv_metadata(input: Meta, filter: Meta, **geometry: Any) -> Meta:
+    axes, channels = _filter_geometry(input, filter, geometry)
+    depth, count = filter.shape[2:]
+    if not (channels and depth and count) or channels % depth or count % (channels // depth):
+        raise Error(
+            f"the filter's depth must divide the input's channels into even groups, but they are {filter} and {input}"
+        )
+    return _image_meta(input, axes, count, geometry["data_format"])
+
+
+def _convolve(input: Array, filter: Array, **geometry: Any) -> Array:
+    """A grouped convolution. Depthwise convolution is the case of one channel in a group."""
+    axes, data_format = window_axes(input.shape, filter.shape[:2], **geometry), geometry["data_format"]
+    image, (depth, count) = input.transpose(to_nhwc(_AXES, data_format)), filter.shape[2:]
+    groups, pixels = image.shape[3] // depth, (len(image), axes[0].output, axes[1].output)
+    total = np.zeros((groups, np.prod(pixels), count // groups), input.dtype)
+    for i, j, view in taps(pad_image(image, axes, 0), axes):
+        rows = view.reshape(total.shape[1], groups, depth).swapaxes(0, 1)
+        total += rows @ filter[i, j].reshape(depth, groups, count // groups).swapaxes(0, 1)
+    return total.swapaxes(0, 1).reshape(*pixels, count).transpose(from_nhwc(_AXES, data_format))
+
+
+@op("Conv2D", conv_metadata, kinds="if", ignored=("use_cudnn_on_gpu",), widens=True)
+def conv2d(
+    input: Array,
+    filter: Array,
+    *,
+    strides: Ints,
+    padding: str,
+    explicit_paddings: Ints = (),
+    data_format: str = "NHWC",
+    dilations: Ints = NO_DILATION,
+) -> Array:
+    layout = {"explicit_paddings": explicit_paddings, "data_format": data_format}
+    return _convolve(input, filter, strides=strides, padding=padding, dilations=dilations, **layout)
+
+
+def depthwise_metadata(input: Meta, filter: Meta, **geometry: Any) -> Meta:
+    axes, channels = _filter_geometry(input, filter, geometry)
+    if filter.shape[2] != channels or not filter.size:
+        raise Error(f"the filter's depth must equal the input's channels, but they are {filter} and {input}")
+    return _image_meta(input, axes, channels * filter.shape[3], geometry["data_format"])
+
+
+@op("DepthwiseConv2dNative", depthwise_metadata, kinds="f", widens=True)
+def depthwise_conv2d(
+    input: Array,
+    filter: Array,
+    *,
+    strides: Ints,
+    padding: str,
+    explicit_paddings: Ints = (),
+    data_format: str = "NHWC",
+    dilations: Ints = NO_DILATION,
+) -> Array:
+    layout = {"explicit_paddings": explicit_paddings, "data_format": data_format}
+    grouped = filter.reshape(*filter.shape[:2], 1, -1)
+    return _convolve(input, grouped, strides=strides, padding=padding, dilations=dilations, **layout)
+
+
+def _backprop_input_metadata(input_sizes: Meta, filter: Meta, out_backprop: Meta, **geometry: Any) -> Meta:
+    input = Meta(common_dtype(filter, out_backprop), tuple(integers(input_sizes.array, "input_sizes")))
+    if min(input.shape, default=0) < 0 or filter.dtype.kind not in "if":
+        raise Error(f"the result must be a real tensor without negative sizes, but is {input}")
+    expected = conv_metadata(input, filter, **geometry)
+    if expected.shape != out_backprop.shape:
+        raise Error(f"out_backprop must be {expected} for an input of {input}, but is {out_backprop}")
+    return input
+
+
+@op(
+    "Conv2DBackpropInput",
+    _backprop_input_metadata,
+    shape_inputs=("input_sizes",),
+    ignored=("use_cudnn_on_gpu",),
+    widens=True,
+)
+def conv2d_backprop_input(
+    input_sizes: Array,
+    filter: Array,
+    out_backprop: Array,
+    *,
+    strides: Ints,
+    padding: str,
+    explicit_paddings: Ints = (),
+    data_format: str = "NHWC",
+    dilations: Ints = NO_DILATION,
+) -> Array:
+    shape = tuple(input_sizes.tolist())
+    layout: dict[str, Any] = {"explicit_paddings": explicit_paddings, "data_format": data_format}
+    height, width = axes = window_axes(
+        shape, filter.shape[:2], strides=strides, padding=padding, dilations=dilations, **layout
+    )
+    padded = pad_image(np.zeros(to_nhwc(shape, data_format), filter.dtype), axes, 0)
+    gradient, (depth, count) = out_backprop.transpose(to_nhwc(_AXES, data_format)), filter.shape[2:]
+    groups = padded.shape[3] // depth
+    rows = gradient.reshape(gradient.size // count, groups, count // groups).swapaxes(0, 1)
+    for i, j, view in taps(padded, axes):
+        weights = filter[i, j].reshape(depth, groups, count // groups).transpose(1, 2, 0)
+        view += (rows @ weights).swapaxes(0, 1).reshape(view.shape)
+    image = padded[:, height.before : height.before + height.input, width.before : width.before + width.input]
+    return image.transpose(from_nhwc(_AXES, data_format))
+
+
+def pool_axes(shape: Ints, *, ksize: Ints, **geometry: Any) -> tuple[Axis, Axis]:
+    axes = window_axes(shape, spatial_pair(ksize, "ksize", geometry["data_format"]), **geometry)
+    if any(max(axis.before, axis.after) >= axis.taps for axis in axes):
+        raise Error(f"the padding must be smaller than the window, but is {list(geometry['explicit_paddings'])}")
+    return axes
+
+
+def _pool_metadata(input: Meta, **geometry: Any) -> Meta:
+    axes, data_format = pool_axes(input.shape, **geometry), geometry["data_format"]
+    return _image_meta(input, axes, to_nhwc(input.shape, data_format)[3], data_format)
+
+
+def _pool(image: Array, axes: tuple[Axis, Axis], combine: np.ufunc, fill: float) -> Array:
+    return functools.reduce(combine, (view for _, _, view in taps(pad_image(image, axes, fill), axes)))
+
+
+@op("MaxPool", _pool_metadata, kinds="iuf", widens=True)
+def max_pool(
+    input: Array, *, ksize: Ints, strides: Ints, padding: str, explicit_paddings: Ints = (), data_format: str = "NHWC"
+) -> Array:
+    layout = {"explicit_paddings": explicit_paddings, "data_format": data_format}
+    axes = pool_axes(input.shape, ksize=ksize, strides=strides, padding=padding, **layout)
+    lowest = -np.inf if input.dtype.kind == "f" else np.iinfo(input.dtype).min
+    pooled = _pool(input.transpose(to_nhwc(_AXES, data_format)), axes, np.maximum, lowest)
+    return pooled.transpose(from_nhwc(_AXES, data_format))
+
+
+@op("AvgPool", _pool_metadata, kinds="f", widens=True)
+def average_pool(value: Array, *, ksize: Ints, strides: Ints, padding: str, data_format: str = "NHWC") -> Array:
+    axes = pool_axes(value.shape, ksize=ksize, strides=strides, padding=padding, data_format=data_format)
+    image = value.transpose(to_nhwc(_AXES, data_format))
+    counts = _pool(np.ones((1, *image.shape[1:3], 1), image.dtype), axes, np.add, 0)
+    return np.divide(_pool(image, axes, np.add, 0), counts).transpose(from_nhwc(_AXES, data_format))

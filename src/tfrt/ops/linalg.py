@@ -1,0 +1,79 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import re
+import string
+
+import numpy as np
+
+from tfrt.corert.meta import Array, Ints, Meta, broadcast_shapes, common_dtype, require_rank
+from tfrt.corert.registry import op
+from tfrt.errors import Error
+
+
+def _product_metadata(a: Meta, b: Meta, flip_a: bool, flip_b: bool) -> Meta:
+    if min(a.rank, b.rank) < 2:
+        raise Error(f"both inputs must have rank 2 or more, but are {a} and {b}")
+    rows, inner_a = a.shape[:-3:-1] if flip_a else a.shape[-2:]
+    inner_b, columns = b.shape[:-3:-1] if flip_b else b.shape[-2:]
+    if inner_a != inner_b:
+        raise Error(f"the inner sizes must agree, but are {inner_a} and {inner_b}, for inputs of {a} and {b}")
+    return Meta(common_dtype(a, b), (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns))
+
+
+def matmul_metadata(a: Meta, b: Meta, *, transpose_a: bool, transpose_b: bool) -> Meta:
+    require_rank(a, "a", 2)
+    require_rank(b, "b", 2)
+    return _product_metadata(a, b, transpose_a, transpose_b)
+
+
+@op("MatMul", matmul_metadata, kinds="iufc", ignored=("grad_a", "grad_b"), widens=True)
+def matmul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+    return np.asarray((a.T if transpose_a else a) @ (b.T if transpose_b else b))
+
+
+def _batch_matmul_metadata(x: Meta, y: Meta, *, adj_x: bool, adj_y: bool) -> Meta:
+    return _product_metadata(x, y, adj_x, adj_y)
+
+
+@op("BatchMatMulV2", _batch_matmul_metadata, kinds="iufc", ignored=("grad_x", "grad_y"), widens=True)
+def batch_matmul(x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False) -> Array:
+    return np.asarray((x.mT.conj() if adj_x else x) @ (y.mT.conj() if adj_y else y))
+
+
+_TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
+
+
+def _explicit_terms(equation: str, shapes: list[Ints]) -> tuple[list[str], str]:
+    """The equation's terms, with each ellipsis spelt out in unused letters."""
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    if not arrow or len(terms) != len(shapes) or len(terms) > 2 or not all(map(_TERM.fullmatch, [*terms, result])):
+        raise Error(f"the equation must have a term for each of 1 or 2 inputs and a result, but is {equation!r:.80}")
+    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
+    widths = [max(0, len(shape) - len(term) + 3) * ("..." in term) for term, shape in zip(terms, shapes, strict=True)]
+    batch = spare[: max(widths)]
+    terms = [term.replace("...", batch[len(batch) - width :]) for term, width in zip(terms, widths, strict=True)]
+    if list(map(len, terms)) != list(map(len, shapes)) or (batch and "..." not in result):
+        raise Error(f"the equation {equation!r} does not fit inputs of shapes {list(map(list, shapes))}")
+    return terms, result.replace("...", batch)
+
+
+def _einsum_metadata(inputs: list[Meta], *, equation: str) -> Meta:
+    terms, result = _explicit_terms(equation, [tensor.shape for tensor in inputs])
+    sizes: dict[str, int] = {}
+    for term, tensor in zip(terms, inputs, strict=True):
+        for label, size in zip(term, tensor.shape, strict=True):
+            if label not in equation:
+                (sizes[label],) = broadcast_shapes((sizes.get(label, 1),), (size,))
+            elif sizes.setdefault(label, size) != size:
+                raise Error(f"label '{label}' of {equation!r} must have one size, but has {sizes[label]} and {size}")
+    if len(set(result) & set(sizes)) != len(result):
+        raise Error(f"each label of the result must appear once, and in an input, but the equation is {equation!r}")
+    return Meta(common_dtype(*inputs), tuple(sizes[label] for label in result))
+
+
+@op("Einsum", _einsum_metadata, kinds="iufc", ignored=("N",), widens=True)
+def einsum(inputs: list[Array], *, equation: str) -> Array:
+    return np.asarray(np.einsum(equation.replace(" ", ""), *inputs, optimize=True))

@@ -1,0 +1,80 @@
+"""Reductions over axes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfrt import dtypes
+from tfrt.corert.meta import Array, Ints, Meta, integers, normalize_axis, single_integer
+from tfrt.corert.registry import op
+from tfrt.dtypes import DType
+from tfrt.errors import Error
+
+
+def reduced_axes(axis: Array, rank: int) -> Ints:
+    axes = [normalize_axis(index, rank) for index in integers(axis.reshape(-1), "axis")]
+    if len(set(axes)) != len(axes):
+        raise Error(f"the axes must differ, but are {axis.tolist()}")
+    return tuple(sorted(axes))
+
+
+def _reduction_metadata(input: Meta, axis: Meta, *, keep_dims: bool) -> Meta:
+    axes = reduced_axes(axis.array, input.rank)
+    sizes = (1 if index in axes else size for index, size in enumerate(input.shape) if keep_dims or index not in axes)
+    return Meta(input.dtype, tuple(sizes))
+
+
+def _reduction(name: str, kinds: str, function: Callable[..., Any]) -> None:
+    @op(name, _reduction_metadata, kinds=kinds, shape_inputs=("axis",), widens=True)
+    def compute(input: Array, axis: Array, *, keep_dims: bool = False) -> Array:
+        return np.asarray(function(input, axis=reduced_axes(axis, input.ndim), keepdims=keep_dims))
+
+
+def _sum(input: Array, **options: Any) -> Array:
+    # NumPy adds pairwise only along the last axis, so long sums need the wider type.
+    return np.asarray(np.sum(input, dtype=np.float64 if input.dtype.kind == "f" else input.dtype, **options))
+
+
+def _mean(input: Array, **options: Any) -> Array:
+    if input.dtype.kind in "fc":
+        total = _sum(input, **options)
+        return total / (input.size // max(total.size, 1))
+    total = np.asarray(np.sum(input, **options))
+    return np.multiply(np.sign(total), np.abs(total) // max(input.size // max(total.size, 1), 1))
+
+
+def _extreme(function: Callable[..., Any], start_high: bool, input: Array, **options: Any) -> Any:
+    low, high = (-np.inf, np.inf) if input.dtype.kind == "f" else (np.iinfo(input.dtype).min, np.iinfo(input.dtype).max)
+    return function(input, initial=high if start_high else low, **options)
+
+
+_reduction("Sum", "iufc", _sum)
+_reduction("Mean", "iufc", _mean)
+_reduction("Prod", "iufc", lambda input, **options: np.prod(input, dtype=input.dtype, **options))
+_reduction("Max", "iuf", functools.partial(_extreme, np.max, False))
+_reduction("Min", "iuf", functools.partial(_extreme, np.min, True))
+_reduction("All", "b", np.all)
+_reduction("Any", "b", np.any)
+
+
+def _position_metadata(input: Meta, dimension: Meta, *, output_type: DType) -> Meta:
+    axis = normalize_axis(single_integer(dimension.array, "dimension"), input.rank)
+    if input.shape[axis] == 0 or output_type.kind not in "iu":
+        raise Error(f"axis {axis} of {input} must not be empty, and {output_type} must be an integer type")
+    return Meta(output_type, input.shape[:axis] + input.shape[axis + 1 :])
+
+
+def _position(name: str, function: Callable[..., Any], never_chosen: float) -> None:
+    @op(name, _position_metadata, kinds="biuf", shape_inputs=("dimension",), widens=True)
+    def compute(input: Array, dimension: Array, *, output_type: DType = dtypes.INT64) -> Array:
+        # NumPy chooses a NaN, which TensorFlow passes over.
+        comparable = np.where(np.isnan(input), never_chosen, input) if input.dtype.kind == "f" else input
+        return np.asarray(function(comparable, axis=dimension.item()))
+
+
+_position("ArgMax", np.argmax, -np.inf)
+_position("ArgMin", np.argmin, np.inf)

@@ -1,0 +1,146 @@
+"""Ops that read or change a tensor's shape and leave its elements alone, and ops that make tensors from nothing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfrt import dtypes
+from tfrt.corert.meta import Array, Ints, Meta, common_dtype, integers, normalize_axis, require_rank, single_integer
+from tfrt.corert.registry import op
+from tfrt.dtypes import DType
+from tfrt.errors import Error
+from tfrt.ops.elementwise import same_as_input
+
+# Their results follow from their input's shape alone.
+SHAPE_READERS = ("Shape", "Size", "ZerosLike", "OnesLike")
+RESHAPES = ("Identity", "StopGradient", "Reshape", "Squeeze", "ExpandDims")
+
+
+def sizes(array: Array, name: str) -> Ints:
+    listed = tuple(integers(array, name))
+    if min(listed, default=0) < 0:
+        raise Error(f"{name} must not be negative, but is {list(listed)}")
+    return listed
+
+
+@op("Const", lambda value: Meta.of(value))
+def constant(*, value: Array) -> Array:
+    return value
+
+
+@op("Identity", same_as_input)
+def identity(input: Array) -> Array:
+    return input
+
+
+@op("StopGradient", same_as_input)
+def stop_gradient(input: Array) -> Array:
+    return input
+
+
+@op("IdentityN", lambda input: list(map(same_as_input, input)), output_count=lambda _, inputs: inputs)
+def identity_n(input: list[Array]) -> list[Array]:
+    return input
+
+
+def _index_meta(out_type: DType, shape: Ints, largest: int) -> Meta:
+    if out_type not in (dtypes.INT32, dtypes.INT64) or largest >> 8 * out_type.size - 1:
+        raise Error(f"out_type must be int32 or int64 and hold {largest}, but is {out_type}")
+    return Meta(out_type, shape)
+
+
+@op("Shape", lambda input, out_type: _index_meta(out_type, (input.rank,), max(input.shape, default=0)))
+def shape_of(input: Array, *, out_type: DType = dtypes.INT32) -> Array:
+    return np.array(input.shape)
+
+
+@op("Size", lambda input, out_type: _index_meta(out_type, (), input.size))
+def size_of(input: Array, *, out_type: DType = dtypes.INT32) -> Array:
+    return np.array(input.size)
+
+
+def _reshaped(old: Ints, shape: Array) -> Ints:
+    new = integers(shape.reshape(1) if shape.ndim == 0 else shape, "shape")
+    if new.count(-1) == 1 and min(new) == -1:
+        # With a zero among the new sizes, TensorFlow leaves zeros out on both sides.
+        known = -math.prod(filter(None, new))
+        new[new.index(-1)] = math.prod(filter(None, old) if 0 in new else old) // known
+    if min(new, default=0) < 0 or math.prod(new) != math.prod(old):
+        raise Error(f"a tensor of shape {list(old)} cannot take the shape {shape.tolist()}")
+    return tuple(new)
+
+
+@op("Reshape", lambda tensor, shape: Meta(tensor.dtype, _reshaped(tensor.shape, shape.array)), shape_inputs=("shape",))
+def reshape(tensor: Array, shape: Array) -> Array:
+    return tensor.reshape(_reshaped(tensor.shape, shape))
+
+
+def _squeezed(shape: Ints, squeeze_dims: Ints) -> Ints:
+    axes = {normalize_axis(axis, len(shape)) for axis in squeeze_dims}
+    if any(shape[axis] != 1 for axis in axes):
+        raise Error(f"axes {list(squeeze_dims)} must have size 1, but the shape is {list(shape)}")
+    return tuple(size for axis, size in enumerate(shape) if (axis not in axes if axes else size != 1))
+
+
+@op("Squeeze", lambda input, squeeze_dims: Meta(input.dtype, _squeezed(input.shape, squeeze_dims)))
+def squeeze(input: Array, *, squeeze_dims: Ints = ()) -> Array:
+    return input.reshape(_squeezed(input.shape, squeeze_dims))
+
+
+def _expanded(shape: Ints, axis: Array) -> Ints:
+    at = normalize_axis(single_integer(axis, "axis"), len(shape) + 1)
+    return (*shape[:at], 1, *shape[at:])
+
+
+@op("ExpandDims", lambda input, axis: Meta(input.dtype, _expanded(input.shape, axis.array)), shape_inputs=("axis",))
+def expand_dims(input: Array, axis: Array) -> Array:
+    return input.reshape(_expanded(input.shape, axis))
+
+
+def _fill_metadata(dims: Meta, value: Meta) -> Meta:
+    require_rank(value, "value", 0)
+    return Meta(value.dtype, sizes(dims.array.reshape(1) if dims.rank == 0 else dims.array, "dims"))
+
+
+@op("Fill", _fill_metadata, shape_inputs=("dims",))
+def fill(dims: Array, value: Array) -> Array:
+    return np.broadcast_to(value, dims.tolist())
+
+
+def _like(name: str, kinds: str, element: Callable[[Array], Any]) -> None:
+    @op(name, same_as_input, kinds=kinds)
+    def compute(x: Array) -> Array:
+        return np.full(x.shape, element(x), x.dtype)
+
+
+def zero_of(array: Array) -> bytes | int:
+    return b"" if array.dtype.kind == "O" else 0
+
+
+_like("ZerosLike", "biufcS", zero_of)
+_like("OnesLike", "biufc", lambda _: 1)
+
+
+def _range_length(start: Array, limit: Array, delta: Array) -> int:
+    steps = (
+        (limit - start) / delta if start.dtype.kind not in "iu" else -((start.item() - limit.item()) // delta.item())
+    )
+    return math.ceil(steps) if abs(steps) < 1 << 62 else 1 << 62
+
+
+def _range_metadata(start: Meta, limit: Meta, delta: Meta) -> Meta:
+    for name, tensor in (("start", start), ("limit", limit), ("delta", delta)):
+        require_rank(tensor, name, 0)
+    dtype, first, end, step = common_dtype(start, limit, delta), start.array, limit.array, delta.array
+    if not (step > 0 and first <= end) and not (step < 0 and first >= end):
+        raise Error(f"delta must lead from start to limit, but start is {first}, limit {end} and delta {step}")
+    return Meta(dtype, (_range_length(first, end, step),))
+
+
+@op("Range", _range_metadata, kinds="iuf", shape_inputs=("start", "limit", "delta"))
+def range_of(start: Array, limit: Array, delta: Array) -> Array:
+    return np.add(start, np.arange(_range_length(start, limit, delta)).astype(start.dtype) * delta)

@@ -65,7 +65,7 @@ def race(
     runners = {}
     for name in RUNTIMES:
         command = [sys.executable, HERE / "runner.py", name, folder, onnx, scratch / "inputs.npz", scratch / name]
-        log = stack.enter_context(open(scratch / f"{name}.log", "w+"))
+        log = stack.enter_context((scratch / f"{name}.log").open("w+"))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
         runner = stack.enter_context(subprocess.Popen(command, env=ENVIRONMENT, text=True, **pipes))
         if runner.stdout.readline() == "ready\n":

@@ -25,6 +25,13 @@ nb::object ExceptionFromError(Error& error) {
 
 // A future that Python resolves. The flag turns resolving twice into an exception.
 struct Promise {
+  // Nobody else can resolve the future, so whatever waits for it would hang.
+  ~Promise() {
+    if (resolved || !nb::is_alive()) return;
+    nb::gil_scoped_release release;
+    future->Resolve(Make<Error>(Code::kAborted, "an async value was dropped before it was resolved"));
+  }
+
   Ref<AsyncValue> future = Make<AsyncValue>();
   bool resolved = false;
 };

@@ -24,6 +24,7 @@ class Frame {
       frame->Define(i, ready);
     }
     frame->Drain(ready);
+    if (frame->holders_.load(std::memory_order_relaxed) > 1) frame->CountAsUnfinished();
     frame->Collect(results);
     frame->Release(thread);
   }
@@ -55,9 +56,19 @@ class Frame {
     std::copy(function.operand_counts.begin(), function.operand_counts.end(), missing_);
   }
 
+  // Recursion through tasks spreads in breadth, and would fill the memory long before it got deep.
+  void CountAsUnfinished() {
+    is_counted_ = true;
+    const uint32_t count = call_.request->unfinished_calls.fetch_add(1, std::memory_order_relaxed);
+    if (count >= Function::kMaxUnfinishedCalls) {
+      call_.function.CancelAsRunaway(*call_.request, "too many calls are unfinished", count);
+    }
+  }
+
   void Retain() { holders_.fetch_add(1, std::memory_order_relaxed); }
   void Release(ThreadState& thread) {
     if (holders_.load(std::memory_order_acquire) != 1 && holders_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
+    if (is_counted_) call_.request->unfinished_calls.fetch_sub(1, std::memory_order_relaxed);
     const size_t bytes = Bytes(call_.function);
     this->~Frame();
     thread.ReturnBlock(this, bytes);
@@ -192,6 +203,7 @@ class Frame {
   uint32_t* const missing_;  // for each kernel, the operands not yet available
   uint32_t* const links_;    // for each ready kernel, the one below it on its stack
   std::atomic<uint32_t> holders_{1};
+  bool is_counted_ = false;
 };
 
 }  // namespace

@@ -80,7 +80,6 @@ class Loop {
     while (!loop->Advance()) {
       Value& blocker = *loop->blocker_;
       if (Settle(blocker)) continue;
-      // The loop gives up its reference while it waits, so that a future dropped by its producer fails.
       const Value pending = std::move(blocker);
       pending.As<AsyncValue>()->AndThen(
           [loop = std::move(loop), promises = std::move(promises), &blocker](const Value& outcome) mutable {

@@ -2,6 +2,7 @@
 #include "executor/function.h"
 
 #include <algorithm>
+#include <system_error>
 
 #include "host/thread_state.h"
 
@@ -10,22 +11,31 @@ namespace {
 
 constexpr uint32_t kCallsPerPoll = 1 << 14;
 
-// Cancels the whole request: recursion that branches would otherwise go on almost for ever.
-void RefuseRecursion(const Function& function, Value* results, Caller caller) {
-  Request& request = caller.request;
-  if (!request.IsCancelled()) {
-    const std::string name = function.name.empty() ? "a region" : "function '" + function.name + "'";
-    auto error = Make<Error>(Code::kResourceExhausted, "calls nest too deeply: " + name + " was reached at depth " +
-                                                           std::to_string(caller.depth));
-    request.Cancel(std::move(error), true);
+// Continues on a new thread, which this one waits for. Unlike a task, that keeps recursion depth first.
+bool CallOnFreshStack(const Function& function, std::span<Value> arguments, Value* results, Caller caller) {
+  const bool is_compute_worker = ThreadState::Current().is_compute_worker;
+  try {
+    std::thread([&] {
+      ThreadState::Current().is_compute_worker = is_compute_worker;
+      function.Call(arguments, results, caller);
+    }).join();
+  } catch (const std::system_error&) {
+    return false;
   }
-  std::uninitialized_fill_n(results, function.results.size(), request.cancellation());
+  return true;
 }
 
 }  // namespace
 
 bool KernelFrame::YieldIfComputeWorker() {
   return yielded = ThreadState::Current().is_compute_worker && !caller.request.host->IsStopping();
+}
+
+void Function::CancelAsRunaway(Request& request, const char* problem, uint32_t count) const {
+  if (request.IsCancelled()) return;
+  const std::string what = name.empty() ? "a region" : "function '" + name + "'";
+  const std::string message = problem + (": " + what + " is call number " + std::to_string(count));
+  request.Cancel(Make<Error>(Code::kResourceExhausted, message), true);
 }
 
 template <class Schedule>
@@ -50,11 +60,11 @@ void Function::CallLater(std::span<Value> arguments, Value* results, Caller call
 void Function::Call(std::span<Value> arguments, Value* results, Caller caller) const {
   ThreadState& thread = ThreadState::Current();
   if (++thread.calls_since_poll % kCallsPerPoll == 0) caller.request.Poll();
-  if (caller.depth >= kMaxDepth) return RefuseRecursion(*this, results, caller);
-  if (thread.StackIsLow()) {
-    // A task starts on an empty stack. A sync caller would wait for it on this one, so that is refused.
-    if (is_sync || caller.request.host->IsStopping()) return RefuseRecursion(*this, results, caller);
-    return CallLater(arguments, results, caller, true);
+  if (caller.depth >= kMaxDepth || thread.StackIsLow()) [[unlikely]] {
+    if (caller.depth < kMaxDepth && CallOnFreshStack(*this, arguments, results, caller)) return;
+    CancelAsRunaway(caller.request, "calls nest too deeply", caller.depth);
+    std::uninitialized_fill_n(results, this->results.size(), caller.request.cancellation());
+    return;
   }
   if (!is_sync) return RunAsync(arguments, results, {caller.request, caller.depth + 1});
   if (may_block && thread.is_compute_worker && !caller.request.host->IsStopping()) {

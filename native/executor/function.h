@@ -40,12 +40,14 @@ struct Caller {
 
 class Function {
  public:
-  static constexpr uint32_t kMaxDepth = 100'000;
+  static constexpr uint32_t kMaxDepth = 100'000, kMaxUnfinishedCalls = 8'000'000;
 
   // Consumes the arguments, which may be pending, and constructs the results, which may be too, in `results`.
   void Call(std::span<Value> arguments, Value* results, Caller caller) const;
   // As Call, but the function starts later, as a task of the compute or the blocking pool.
   void CallLater(std::span<Value> arguments, Value* results, Caller caller, bool blocking) const;
+  // Ends the whole request: recursion that branches would otherwise go on almost for ever.
+  void CancelAsRunaway(Request& request, const char* problem, uint32_t count) const;
 
   const Program* program;
   std::string name;

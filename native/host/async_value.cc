@@ -36,13 +36,7 @@ void RunWaiters(Waiter* waiters, const Value& outcome) {
 
 AsyncValue::AsyncValue() { live_count.fetch_add(1, std::memory_order_relaxed); }
 
-AsyncValue::~AsyncValue() {
-  // Nobody can resolve it now, so whatever waits would hang.
-  if (!IsAvailable() && waiters_.load(std::memory_order_acquire)) {
-    Publish(Make<Error>(Code::kAborted, "an async value was dropped before it was resolved"));
-  }
-  live_count.fetch_sub(1, std::memory_order_relaxed);
-}
+AsyncValue::~AsyncValue() { live_count.fetch_sub(1, std::memory_order_relaxed); }
 
 int64_t AsyncValue::LiveCount() { return live_count.load(); }
 

@@ -24,7 +24,7 @@ class AsyncValue : public Object {
   // The value or error, never another future. Only once available.
   const Value& outcome() const { return outcome_; }
 
-  // Called once. Given another future, takes on its outcome when there is one.
+  // Called exactly once. Given another future, takes on its outcome when there is one.
   void Resolve(Value value);
 
   // Runs `callback(outcome)` once: here if available, else on the resolving thread, newest first.
@@ -72,7 +72,6 @@ void RunWhenReady(Values values, Callback callback) {
   Ref<Join> join = Make<Join>(std::move(values), std::move(callback));
   for (Value& slot : join->values) {
     if (Settle(slot)) continue;
-    // The join must not own the future that owns it, or an abandoned future would never fail.
     const Value pending = std::move(slot);
     pending.As<AsyncValue>()->AndThen([join, &slot](const Value& outcome) { slot = outcome; });
   }

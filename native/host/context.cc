@@ -95,18 +95,12 @@ void Request::Poll() {
 
 void Request::Await(Value& value, bool until_cancelled) {
   if (Settle(value)) return;
-  // Waiting on a copy lets the original fail if its producer drops it.
-  const auto arrival = Make<AsyncValue>();
-  Value(std::move(value)).As<AsyncValue>()->AndThen([arrival, queue = host->queue](const Value& outcome) {
-    arrival->Resolve(outcome);
-    queue->Wake();
-  });
+  AsyncValue& future = *value.As<AsyncValue>();
+  future.AndThen([queue = host->queue](const Value&) { queue->Wake(); });
   const FreshWaiterScope scope;
-  const std::function<bool()> done = [&] {
-    return arrival->IsAvailable() || (IsCancelled() && (until_cancelled || interruption));
-  };
+  const std::function<bool()> done = [&] { return future.IsAvailable() || (IsCancelled() && (until_cancelled || interruption)); };
   while (!host->queue->WaitUntil(done, kPollInterval)) Poll();
-  value = arrival->IsAvailable() ? arrival->outcome() : cancellation();
+  if (!Settle(value)) value = cancellation();
 }
 
 void Request::Quiesce() {

@@ -100,6 +100,7 @@ class Request : public Object {
   const Ref<Resources> resources;
   const int threads;
   Ref<Profile> profile;
+  std::atomic<uint32_t> unfinished_calls{0};
   Ref<Foreign> interruption;  // the exception that a signal handler raised
 
  private:

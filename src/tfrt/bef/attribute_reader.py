@@ -8,9 +8,9 @@ import struct
 from tfrt import dtypes
 from tfrt.bef.layout import AttributeCode, Cursor
 from tfrt.ir import attributes as attrs
-from tfrt.ir.attribute_parser import MAX_RANK
 from tfrt.ir.attributes import Attribute
 from tfrt.ir.core import MAX_NESTING
+from tfrt.ir.types import is_moderate
 
 _COMPLAINT = "invalid Attributes section in BEF file"
 
@@ -80,7 +80,7 @@ class AttributeReader:
         start = cursor.position
         _, code, _, _, data_offset, count = struct.unpack("<BBHIII", cursor.view(16))
         dtype, shape = self._dtype(cursor, code, "buifc"), self._dims(cursor, 0)
-        if len(shape) > MAX_RANK or count != math.prod(shape) or math.prod(filter(None, shape)) >> 56:
+        if not is_moderate(shape) or count != math.prod(shape):
             raise cursor.fault(f"the tensor at offset {start} has {count} elements and a shape of {list(shape[:8])}")
         cursor.position = start + data_offset
         data = cursor.take(count * dtype.size)

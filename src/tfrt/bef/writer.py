@@ -198,7 +198,7 @@ class _Emitter:
         self._register_types = bytearray(vbr(len(tables.functions)))
 
     def _write_attributes(self) -> dict[Attribute, int]:
-        offsets, unit_numbers = {}, itertools.count()
+        offsets, unit_numbers = dict[Attribute, int](), itertools.count()
         for attribute in self._tables.attribute_codes:
             if isinstance(attribute, attrs.SymbolAttr):
                 text = print_module(self._tables.compiled_modules[attribute.root], generic=True)

@@ -182,7 +182,7 @@ def _read_bundle(path: str, specs: Mapping[str, Spec]) -> dict[str, Any]:
 def _read_image(path: str, spec: Spec) -> Array:
     """Pixels from 0 to 255, upright, with the input's channels and size."""
     try:
-        from PIL import Image, ImageOps
+        from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError:
         raise Error(
             "reading images needs Pillow: install the `images` extra of tfrt", Code.FAILED_PRECONDITION
@@ -204,7 +204,7 @@ def _read_image(path: str, spec: Spec) -> Array:
                 image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
             image = image.convert(_IMAGE_MODES[channels])
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        reason = "its format is unknown" if isinstance(error, Image.UnidentifiedImageError) else error
+        reason = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
         raise Error(f"cannot read '{path}' as an image: {reason}", Code.DATA_LOSS) from None
     size = width or image.width, height or image.height
     if size != image.size:

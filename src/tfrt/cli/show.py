@@ -44,7 +44,6 @@ def show_model(path: files.StrPath, tags: str | None) -> int:
     for name, signature in compiled.signatures.items():
         _print_signatures({name: signature})
         _print_ops(kernel.name for kernel in kernels.get(signature.function, ()))
-    print(
-        f"{len(compiled.weights)} weights, {sum(weight.nbytes for weight in compiled.weights):,} bytes; every op is supported"
-    )
+    size = sum(weight.nbytes for weight in compiled.weights)
+    print(f"{len(compiled.weights)} weights, {size:,} bytes; every op is supported")
     return 0

@@ -28,12 +28,11 @@ def split_rows(text: str, name: str) -> list[Row]:
     text = text.rstrip("\x1a")
     declared = re.match(r'"?sep=(.)"?\n', text)
     unquoted = re.sub(r'"[^"]*"', "", text)
-    # The last lines decide, because a title above the table may hold anything.
-    sample = [line for line in unquoted.split("\n") if line.strip()][-2:]
-    found = (mark for mark in _DELIMITERS if sample and mark in sample[-1].strip(" "))
-    delimiter = declared[1] if declared else next(found, None)
+    # The last line decides, because a title above the table may hold anything.
+    last_line = next((line for line in reversed(unquoted.split("\n")) if line.strip()), "")
+    delimiter = declared[1] if declared else next((mark for mark in _DELIMITERS if mark in last_line), "\t")
     try:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter or "\t", skipinitialspace=True, strict=False)
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=False)
         rows = [Row(reader.line_num, cells) for cells in reader][bool(declared) :]
     except (csv.Error, ValueError) as error:
         raise Error(f"'{name}' is not valid CSV: {error}") from None
@@ -74,9 +73,8 @@ def to_numbers(rows: list[Row], name: str) -> list[list[Number]]:
 def require_even(rows: list[Row], name: str) -> None:
     for row in rows:
         if len(row.cells) != len(rows[0].cells):
-            raise Error(
-                f"{name}:{row.line}: there are {len(row.cells)} columns, but line {rows[0].line} has {len(rows[0].cells)}"
-            )
+            first = f"line {rows[0].line} has {len(rows[0].cells)}"
+            raise Error(f"{name}:{row.line}: there are {len(row.cells)} columns, but {first}")
 
 
 def read_matrix(text: str, name: str) -> list[list[Number]]:
@@ -89,25 +87,19 @@ def read_matrix(text: str, name: str) -> list[list[Number]]:
     if not rows:
         raise Error(f"'{name}' has no row of numbers")
     require_even(rows, name)
-    first = [cell.strip() for cell in rows[0].cells]
-    if (
-        not header
-        and len(rows) > 1
-        and len(first) > 2
-        and first[1:] in (_count(0, first), _count(1, first))
-        and first[0] in ("", "0")
-        and any("." in cell for cell in rows[1].cells)
-    ):
-        raise Error(
-            f"{name}:{rows[0].line}: this row may be column numbers or data; remove it, or write its numbers as 0.0, 1.0, ..."
-        )
-    if len(header) == len(first) > 1 and not header[0].strip() and all(cell.strip() for cell in header[1:]):
+    if not header and _may_be_column_numbers(rows):
+        advice = "remove it, or write its numbers as 0.0, 1.0, ..."
+        raise Error(f"{name}:{rows[0].line}: this row may be column numbers or data; {advice}")
+    if len(header) == len(rows[0].cells) > 1 and not header[0].strip() and all(cell.strip() for cell in header[1:]):
         rows = [Row(row.line, row.cells[1:]) for row in rows]  # a column without a name is an index
     return to_numbers(rows, name)
 
 
-def _count(start: int, row: list[str]) -> list[str]:
-    return [str(number) for number in range(start, start + len(row) - 1)]
+def _may_be_column_numbers(rows: list[Row]) -> bool:
+    """pandas names columns 0, 1, 2, ... by default."""
+    names = [cell.strip() for cell in rows[0].cells if cell.strip()]
+    counts_up = len(names) > 2 and names == [str(number) for number in range(len(names))]
+    return counts_up and any("." in cell for row in rows[1:2] for cell in row.cells)
 
 
 def _is_data(row: Row) -> bool:

@@ -38,6 +38,18 @@ def fold_constants(block: Block, memo: Memo, arguments: Sequence[Meta] = ()) -> 
     return folder.metas
 
 
+def _unchanged_input(name: str, inputs: Sequence[Meta], results: Sequence[Meta]) -> int | None:
+    """The position of the input that the op's result is, if the op does nothing."""
+    candidates = [0] if name in _IDLE_IF_UNCHANGED else []
+    if name == "Mul" and inputs[0].dtype.kind != "c":
+        candidates = [
+            1 - i for i, factor in enumerate(inputs) if factor.value is not None and (factor.value == 1).all()
+        ]
+    return next(
+        (i for i in candidates if (inputs[i].dtype, inputs[i].shape) == (results[0].dtype, results[0].shape)), None
+    )
+
+
 class _Folder:
     def __init__(self, memo: Memo, metas: dict[Value, Meta]) -> None:
         self.metas = metas
@@ -62,7 +74,7 @@ class _Folder:
         return self._seen[key]
 
     def _simplify(self, operation: Operation, definition: OpDef) -> Sequence[Value] | None:
-        """The values that can stand for the operation's results."""
+        """The values, if any, that can stand for the operation's results."""
         if definition.name in _IDENTITIES and len(operation.operands) == len(operation.results):
             return operation.operands
         if not all(operand in self.metas for operand in operation.operands):
@@ -74,15 +86,12 @@ class _Folder:
             if results is None:
                 return None
             self.metas.update(zip(operation.results, results, strict=True))
-            if definition.name in _IDLE_IF_UNCHANGED and (inputs[0].dtype, inputs[0].shape) == (
-                results[0].dtype,
-                results[0].shape,
-            ):
-                return operation.operands[:1]
+            if (index := _unchanged_input(definition.name, inputs, results)) is not None:
+                return [operation.operands[index]]
             values = self._evaluate(operation, definition, inputs, results)
         except Error:
             return None
-        return values and [self.visit(graph.make_constant(value, operation.location))[0] for value in values]
+        return [self.visit(graph.make_constant(value, operation.location))[0] for value in values or ()]
 
     def _evaluate(
         self, operation: Operation, definition: OpDef, inputs: Sequence[Meta], results: Sequence[Meta]

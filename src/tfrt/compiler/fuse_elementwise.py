@@ -29,6 +29,7 @@ def _inputs(group: Sequence[Operation]) -> list[Value]:
 
 def fuse_elementwise(block: Block, metas: Mapping[Value, Meta]) -> None:
     users, edits = graph.users_of(block), dict[Operation, Sequence[Operation]]()
+    positions = {operation: index for index, operation in enumerate(block.operations)}
 
     def can_join(value: Value, group: list[Operation]) -> bool:
         # An op on a smaller tensor stays outside, where it is not repeated for every place it is broadcast to.
@@ -46,9 +47,9 @@ def fuse_elementwise(block: Block, metas: Mapping[Value, Meta]) -> None:
         # An op joins only after all its users, so putting it first keeps the group in a valid order.
         group = [root]
         while len(group) < _MOST_STEPS and (
-            joiner := next((v.owner for v in _inputs(group) if can_join(v, group)), None)
+            joiners := [v.owner for v in _inputs(group) if v.owner and can_join(v, group)]
         ):
-            group.insert(0, joiner)
+            group.insert(0, max(joiners, key=positions.__getitem__))
         if len(group) == 1:
             continue
         inputs = _inputs(group)

@@ -11,7 +11,6 @@ from __future__ import annotations
 import enum
 import importlib
 import inspect
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -21,13 +20,12 @@ import numpy as np
 from tfrt import _native, dtypes
 from tfrt.corert.meta import Array, Meta
 from tfrt.errors import Code, Error
-from tfrt.ir.attribute_parser import MAX_RANK
 from tfrt.ir.attributes import ShapeAttr
+from tfrt.ir.types import is_moderate
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
-MAX_ELEMENTS = 1 << 40
 REQUIRED = inspect.Parameter.empty
 _KIND_NAMES = {"b": "bool", "i": "signed integer", "u": "unsigned integer", "f": "float", "c": "complex", "S": "string"}
 _ATTRIBUTE_CLASSES: dict[str, type | tuple[type, ...]] = {
@@ -136,7 +134,7 @@ class OpDef:
             returned = self.metadata(*arguments, **attributes)
             results = [returned] if isinstance(returned, Meta) else list(returned)
             for result in results:
-                if result.rank > MAX_RANK or math.prod(filter(None, result.shape)) > MAX_ELEMENTS:
+                if not is_moderate(result.shape):
                     raise Error(f"a result of {str(result)[:200]} is beyond the limits", Code.RESOURCE_EXHAUSTED)
         except Error as error:
             raise self._error(error) from None

@@ -113,7 +113,8 @@ class _Loader:
         may_block = any(spec.implementation in _MAY_BLOCK or spec.functions for spec in specs)
         is_sync, arguments = function.kind == FunctionKind.SYNC, len(function.type.inputs)
         tables = function.users, function.sources, function.results
-        return FunctionSpec(function.name, is_sync, may_block, arguments, function.root_stream, specs, *tables)
+        name = function.name.encode(errors="replace").decode()
+        return FunctionSpec(name, is_sync, may_block, arguments, function.root_stream, specs, *tables)
 
     def _infer_results(self, kernel: Kernel, record: KernelRecord) -> Sequence[str]:
         """For a file without the section of register types."""

@@ -82,9 +82,13 @@ class KernelContext:
         if not pending:
             return finish()
         promise, countdown = _native.Promise(), list(range(len(pending)))
+
+        def arrive(_: object) -> None:
+            if countdown.pop() == 0:  # popping is atomic, so exactly one callback sees zero
+                self._settle(promise, finish)
+
         for future in pending:
-            # Popping is atomic, so exactly one callback sees zero.
-            future.when_ready(self.request.host, lambda _: countdown.pop() or self._settle(promise, finish))
+            future.when_ready(self.request.host, arrive)
         return promise.future
 
 

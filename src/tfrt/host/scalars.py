@@ -1,4 +1,4 @@
-"""Python numbers as values of MLIR's scalar types. The runtime holds every integer in 64 bits and every float in a double."""
+"""Python numbers as values of MLIR's scalar types, which the runtime holds as 64-bit integers and doubles."""
 
 from __future__ import annotations
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-from typing import Any
 
 import numpy as np
 
@@ -55,7 +54,7 @@ def _read_range(path: str, offset: int, size: int, complaint: str) -> Array:
         return np.fromfile(file, np.uint8, size)
 
 
-def _strings(cursor: Cursor, count: int, checksum: int) -> Any:
+def _strings(cursor: Cursor, count: int, checksum: int) -> Array:
     """The lengths as varints, their checksum, then the bytes. The checksums cover the lengths as 32-bit numbers."""
     lengths = [varint(cursor) for _ in range(count)]
     rest = memoryview(cursor.data)[cursor.position :]

@@ -19,7 +19,7 @@ from tfrt.importers.checkpoint import Checkpoint
 from tfrt.importers.graph_def import UNSUPPORTED, GraphImporter
 from tfrt.importers.tensors import partial_shape
 from tfrt.ir.attributes import to_python
-from tfrt.ir.core import Operation, functions_of, make_function, make_module, substitute
+from tfrt.ir.core import Operation, Value, functions_of, make_function, make_module, substitute
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
@@ -77,7 +77,7 @@ class ImportedModel:
             return
         checkpoint, users = Checkpoint(os.path.join(self.folder, "variables", "variables")), graph.users_of(body)
         edits: dict[Operation, Sequence[Operation]] = {}
-        replacements = {}
+        replacements: dict[Value, Value] = {}
         for restore in restores:
             constants = {
                 result: graph.make_constant(checkpoint.read(key), restore.location)

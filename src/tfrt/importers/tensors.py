@@ -12,7 +12,7 @@ from tfrt.compiler.graph import tensor_attribute
 from tfrt.corert.meta import Array, Ints
 from tfrt.errors import Code, Error
 from tfrt.ir import attributes as attrs
-from tfrt.ir.attribute_parser import MAX_RANK
+from tfrt.ir.types import is_moderate
 
 # TensorFlow cannot write a larger constant in full, and a small file must not stand for an enormous one.
 MAX_CONSTANT_BYTES = 1 << 31
@@ -40,7 +40,7 @@ def stored_type(dtype_code: int, shape_proto: Any) -> tuple[dtypes.DType, Ints]:
     dtype, shape = dtypes.from_tf_code(dtype_code), partial_shape(shape_proto)
     if dtype not in dtypes.DENSE and dtype is not dtypes.STRING:
         raise Error(f"stored tensors of dtype {dtype} are not supported", Code.UNIMPLEMENTED)
-    if shape is None or -1 in shape or len(shape) > MAX_RANK or math.prod(filter(None, shape)) >> 56:
+    if shape is None or -1 in shape or not is_moderate(shape):
         raise Error(f"a stored tensor must have a known, moderate shape, but has {str(shape)[:200]}")
     return dtype, shape
 

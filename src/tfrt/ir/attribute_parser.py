@@ -21,7 +21,6 @@ _PARAMETRIC_TYPES = ("tensor", "memref", "vector", "complex", "tuple")
 _SHAPE = re.compile(r"<(\*|(?:(?:\d{1,18}|\?)(?:x(?:\d{1,18}|\?))*)?)>")
 _IDENTIFIER = re.compile(r"[A-Za-z_][\w$.]*", re.ASCII)
 _LONGEST_NUMBER = 400
-MAX_RANK = 64
 # Aliases of aliases could otherwise make a short text stand for an enormous one.
 _MAX_ALIAS_EXPANSION = 64
 
@@ -230,7 +229,7 @@ class AttributeParser(Lexer):
         self.expect(":")
         type_position, type = self.position, self.type()
         end, split = self.position, types.split_tensor_type(type)
-        if split is None or len(split[0]) > MAX_RANK or math.prod(filter(None, split[0])) >> 56:
+        if split is None or not types.is_moderate(split[0]):
             raise self.error(f"dense elements need a tensor type of static, moderate shape, not {type}", type_position)
         shape, element = split
         dtype = dtypes.BY_MLIR.get(element)
@@ -245,7 +244,7 @@ class AttributeParser(Lexer):
             self._dense_list(shape, dtype, element, data)
         elif self.token.startswith('"0x'):
             data += self._hexadecimal_elements(shape, dtype)
-        elif self.token != ">" or math.prod(shape):
+        elif self.token != ">" or 0 not in shape:
             data += self._dense_element(dtype, element)
         self.expect(">")
         self.position = end

@@ -167,7 +167,7 @@ def scalar_from_bytes(data: bytes, dtype: dtypes.DType) -> IntegerAttr | FloatAt
 
 
 def to_python(attribute: Attribute) -> Any:
-    """The plain value: a number, bytes, a DType, a tuple or a read-only array. Other attributes stand for themselves."""
+    """The plain value: a number, bytes, a DType, a tuple or a read-only array. Others stand for themselves."""
     match attribute:
         case IntegerAttr(value, type):
             return bool(value) if type == "i1" else value

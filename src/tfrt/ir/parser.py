@@ -91,7 +91,7 @@ class Parser(AttributeParser):
 
     def _operation(self) -> Operation:
         tokens = self.tokens
-        groups = self._result_groups() if tokens[self.position][:1] == "%" else ()
+        groups = self._result_groups() if tokens[self.position][:1] == "%" else []
         start = self.position
         operation = self._generic_operation() if tokens[start][:1] == '"' else self._custom_operation()
         operation.location = self.trailing_location() if tokens[self.position] == "loc" else self.location_of(start)
@@ -103,7 +103,7 @@ class Parser(AttributeParser):
 
     def _result_groups(self) -> list[tuple[int, int]]:
         """`%a, %b:2 =`, as token positions and counts."""
-        groups = []
+        groups: list[tuple[int, int]] = []
         while True:
             position = self.operand()
             if self.accept("="):

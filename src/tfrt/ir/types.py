@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 
@@ -11,6 +12,13 @@ TENSOR = "!t.tensor"
 _INTEGER = re.compile(r"([su]?)i(\d{1,4})")
 _TENSOR = re.compile(r"tensor<((?:\d{1,19}x)*)([a-z!].*)>")
 FLOATS = ("f16", "bf16", "f32", "f64")
+MAX_RANK = 64
+MAX_ELEMENTS = 1 << 40
+
+
+def is_moderate(shape: Sequence[int]) -> bool:
+    """Whether a tensor of this shape is within the limits. Zeros do not excuse the other sizes."""
+    return len(shape) <= MAX_RANK and math.prod(size or 1 for size in shape) <= MAX_ELEMENTS
 
 
 def integer_range(type: str) -> range | None:

@@ -57,14 +57,10 @@ def _pad_metadata(input: Meta, paddings: Meta, constant_values: Meta | None = No
     return Meta(input.dtype, _padded(input.shape, margins(paddings.array, "paddings", input.rank)))
 
 
-def interior(padded: Array, shape: Ints, pairs: list[list[int]]) -> Array:
-    """The view of a padded array that the original occupies."""
-    return padded[(*(slice(before, before + size) for size, (before, _) in zip(shape, pairs, strict=True)), ...)]
-
-
 def _pad(input: Array, pairs: list[list[int]], fill: object) -> Array:
     result = np.full(_padded(input.shape, pairs), fill, input.dtype)
-    interior(result, input.shape, pairs)[...] = input
+    interior = tuple(slice(before, before + size) for size, (before, _) in zip(input.shape, pairs, strict=True))
+    result[interior or ...] = input
     return result
 
 

@@ -11,7 +11,7 @@ from tfrt.errors import Error
 from tfrt.ops import convolution, linalg
 from tfrt.ops.convolution import NO_DILATION
 
-T = TypeVar("T", Meta, Array)
+T = TypeVar("T", bound=Meta | Array)
 Strings: TypeAlias = tuple[str, ...]
 # Each step is an op's name, the numbers of its operands and LeakyRelu's alpha. Inputs are numbered first, then steps.
 Program: TypeAlias = tuple[tuple[bytes, Ints, float], ...]

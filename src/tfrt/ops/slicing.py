@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tfrt.corert.meta import Array, Ints, Meta, broadcast_shapes, integers, normalize_axis, single_integer
-from tfrt.corert.registry import MAX_ELEMENTS, op
+from tfrt.corert.registry import op
 from tfrt.errors import Code, Error
-from tfrt.ir.attribute_parser import MAX_RANK
+from tfrt.ir.types import MAX_RANK, is_moderate
 from tfrt.ops.reduction import reduced_axes
 from tfrt.ops.shape import sizes
 
@@ -58,7 +58,7 @@ def reverse(tensor: Array, axis: Array) -> Array:
 @_view_op("BroadcastTo")
 def broadcast_to(input: Array, shape: Array) -> Array:
     target = sizes(shape, "shape")
-    if len(target) > MAX_RANK or np.prod([size or 1 for size in target], dtype=float) > MAX_ELEMENTS:
+    if not is_moderate(target):
         raise Error(f"a result of shape {str(list(target))[:200]} is beyond the limits", Code.RESOURCE_EXHAUSTED)
     if broadcast_shapes(input.shape, target) != target:
         raise Error(f"shape {list(input.shape)} cannot be broadcast to {list(target)}")

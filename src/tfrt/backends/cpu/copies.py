@@ -1,4 +1,4 @@
-"""Planners for ops that only move elements: as a new name for a buffer where possible, and otherwise by strided copies."""
+"""Planners for ops that only move elements: by renaming a buffer where possible, or else by strided copies."""
 
 from __future__ import annotations
 

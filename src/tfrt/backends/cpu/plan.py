@@ -98,7 +98,7 @@ class PlanBuilder:
         flops: float = 0,
         may_overwrite: Sequence[View] = (),
     ) -> None:
-        """The last operand is the output. It may take the memory of those in `may_overwrite` that are not read later."""
+        """The last operand is the output. It may take the memory of any in `may_overwrite` not read later."""
         addresses = [Address(operand, 0) if isinstance(operand, View) else operand for operand in operands]
         located = [
             address and (address.view.buffer, address.element * address.view.dtype.size) for address in addresses

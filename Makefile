@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet
+NATIVE := CMakeLists.txt $(wildcard native/*/*)
+# Editable, with the build folder kept, so that a change to one C++ file recompiles only that file.
+INSTALL = $(PIP) --no-build-isolation --config-settings=build-dir=build/native --editable
+
+.PHONY: demo test test-wide lint bench clean
+.PRECIOUS: $(VENV)/extra-%
+
+demo: $(VENV)/installed
+	$(BIN)/tfrt run examples/digits/model --input examples/digits/seven.png
+
+test: $(VENV)/extra-test
+	$(BIN)/pytest -q
+
+# The 16-lane primitives, built from AVX2 instructions, for machines without AVX-512.
+test-wide: $(VENV)/extra-test
+	rm $(VENV)/installed
+	$(PIP) --no-build-isolation --no-deps --config-settings=build-dir=build/wide \
+		--config-settings=cmake.define.TFRT_EMULATE_AVX512=ON --editable .
+	$(BIN)/pytest -q tests/backends tests/compiler tests/model; status=$$?; $(MAKE) $(VENV)/installed && exit $$status
+
+lint: $(VENV)/extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/extra-bench
+	$(PIP) --no-deps openvino  # without its telemetry package
+	$(BIN)/python benchmarks/race.py
+
+clean:
+	rm -rf $(VENV) build
+
+$(VENV)/tools:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) --upgrade pip
+	$(PIP) "scikit-build-core>=0.11" "nanobind>=2.4" "numpy>=2" cmake ninja
+	touch $@
+
+$(VENV)/installed: $(VENV)/tools pyproject.toml $(NATIVE)
+	$(INSTALL) ".[all]"
+	touch $@
+
+$(VENV)/extra-%: $(VENV)/installed
+	$(INSTALL) ".[$*]"
+	touch $@

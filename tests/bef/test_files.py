@@ -1,0 +1,100 @@
+"""Writing, verifying and disassembling BEF."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import FIXTURES, tool
+
+import tfrt
+from tfrt.bef import layout
+from tfrt.bef.disassembler import disassemble
+from tfrt.bef.reader import BefFile
+from tfrt.bef.writer import write_bef
+from tfrt.ir.parser import parse_module
+from tfrt.ir.printer import print_module
+
+TOUR = parse_module((FIXTURES / "tour.mlir").read_text(), "tour.mlir")
+RESULTS = (5, 84, 2688, 2.25)
+
+
+def test_the_formats_documented_examples():
+    assert [layout.vbr(value).hex() for value in (0, 136, 300, 1 << 21)] == ["00", "8108", "822c", "81808000"]
+    empty = "0b ef 00  00 00  01 00  02 02 00  03 02 00  04 02 00  05 00  08 02 00  09 02 00  0a 02 00"
+    assert write_bef(parse_module("", "empty.mlir")) == bytes.fromhex(empty)
+
+
+@given(st.lists(st.integers(0, 2**64 - 1)))
+def test_numbers_read_back(values):
+    assert layout.Cursor(b"".join(map(layout.vbr, values)), "").vbrs(len(values)) == values
+
+
+def test_format_version_0_is_written_and_runs():
+    assert write_bef(TOUR) == (FIXTURES / "tour_v0.bef").read_bytes()
+    assert tfrt.load_program(FIXTURES / "tour_v0.bef")["main"]() == RESULTS
+
+
+def test_disassembly_translates_to_the_same_bytes():
+    image = write_bef(TOUR)
+    assert write_bef(parse_module(print_module(disassemble(BefFile(image)), debug_info=True), "again")) == image
+
+
+def test_unknown_sections_are_skipped(tmp_path):
+    image = write_bef(TOUR)
+    (tmp_path / "more.bef").write_bytes(image + layout.section_header(200, 3, 16, len(image)) + b"abc")
+    assert tfrt.load_program(tmp_path / "more.bef")["main"]() == RESULTS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('func.func @f() { "t.op"() : () -> () }', "all functions need to have a tfrt.return"),
+        ("func.func private @f()", "external functions are not allowed"),
+        ('func.func @f() { "t.op"() {g = [@g]} : () -> () tfrt.return }', "function @g not defined"),
+        ('func.func @f() { "t.op"() {a = [1, unit]} : () -> () tfrt.return }', "cannot encode the 'a' attribute"),
+        ('func.func @f() { "t.op"() {a = dense<0> : tensor<99999999999xi8>} : () -> () tfrt.return }', "cannot encode"),
+        (
+            'func.func @f(%x: i1) { "t.op"() ({ tfrt.return %x : i1 }) : () -> () tfrt.return }',
+            "within the current region",
+        ),
+        ("func.func @f() { tfrt.return ^next: tfrt.return }", "multi-block regions"),
+        ("func.func @f(%x: i1) -> i1 attributes {tfrt.sync} { tfrt.return %x : i1 }", "is an argument in a sync"),
+    ],
+)
+def test_what_bef_cannot_hold(text, message):
+    with pytest.raises(tfrt.Error, match=rf"^t\.mlir:1:\d+: .*{message}"):
+        write_bef(parse_module(text, "t.mlir"))
+
+
+DAMAGE = """
+import sys, threading, tfrt
+from tfrt import _native
+from tfrt.bef.disassembler import disassemble
+from tfrt.bef.reader import BefFile
+from tfrt.host.context import default_host
+from tfrt.host.kernels import Environment
+from tfrt.host.loader import load_bef
+from tfrt.ir.printer import print_module
+
+image, ran = open(sys.argv[1], "rb").read(), 0
+variants = [image[:size] for size in range(0, len(image), 7)]
+variants += [image[:at] + bytes([image[at] ^ bit]) + image[at + 1 :] for at in range(len(image)) for bit in (1, 132)]
+for variant in variants:
+    try:
+        bef = BefFile(variant)
+        print_module(disassemble(bef), debug_info=True)
+        for function, loaded in zip(bef.functions, load_bef(bef, Environment())):
+            if not function.type.inputs:
+                request = _native.Request(default_host(), _native.Resources(), 1)
+                timer = threading.Timer(0.2, request.cancel)  # damage can make a loop endless
+                timer.start()
+                loaded.call(request, [], _native.Wait.FOR_RESULTS)
+                timer.cancel()
+                ran += 1
+    except tfrt.Error:
+        pass
+print(0 < ran < len(variants))
+"""
+
+
+def test_a_damaged_file_is_refused_or_runs_safely():
+    assert tool("python", "-c", DAMAGE, FIXTURES / "tour_v0.bef").stdout == b"True\n"

@@ -1,0 +1,122 @@
+"""What several test modules need: running tools, programs and single ops, and exporting models."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import tfrt
+from tfrt import _native
+from tfrt.bef.reader import BefFile
+from tfrt.compiler import graph
+from tfrt.compiler.lowering import lower
+from tfrt.corert.registry import find_op
+from tfrt.host.context import default_host
+from tfrt.host.kernels import Environment
+from tfrt.host.loader import load_bef
+from tfrt.ir.attributes import from_python
+from tfrt.ir.core import RETURN, Block, Operation, Value, make_function, make_module
+from tfrt.ir.locations import UNKNOWN
+from tfrt.ir.types import TENSOR
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = ROOT / "examples"
+FIXTURES = ROOT / "tests" / "fixtures"
+DIGITS = EXAMPLES / "digits" / "model"
+
+
+def tool(name, *arguments, stdin=b"", check=True, **options):
+    """Runs an installed command, or `python`."""
+    command = [Path(sys.executable).parent / name, *map(str, arguments)]
+    done = subprocess.run(command, input=stdin, capture_output=True, timeout=120, **options)
+    assert done.returncode == 0 or not check, done.stderr.decode()
+    return done
+
+
+def execute(text, *flags, check=True):
+    """Translates and executes MLIR text, and returns the lines after the two about the executor's set-up."""
+    bef = tool("tfrt_translate", "-mlir-to-bef", stdin=text.encode()).stdout
+    return tool("bef_executor", *flags, stdin=bef, check=check).stdout.decode().splitlines()[2:]
+
+
+def program(folder, text):
+    (folder / "program.mlir").write_text(text)
+    return tfrt.load_program(folder / "program.mlir")
+
+
+def run_op(name, inputs, attributes, constants=(), threads=2):
+    """Runs one op through BEF and the executor. Returns its results, and whether they came from a native plan."""
+    block, operands = Block(), []
+    for index, array in enumerate(inputs):
+        if index in constants:
+            block.operations.append(graph.make_constant(array, UNKNOWN))
+            operands += block.operations[-1].results
+        else:
+            block.arguments.append(Value(TENSOR))
+            operands.append(block.arguments[-1])
+    definition = find_op(name)
+    count = definition.result_count(definition.bind_attributes(attributes), len(inputs))
+    operation = Operation(f"tf.{name}", operands, [TENSOR] * count, {k: from_python(v) for k, v in attributes.items()})
+    block.operations += [operation, Operation(RETURN, operation.results)]
+    image, weights = lower(make_module([make_function("main", block, [graph.SYNC])]))
+    (function,) = load_bef(BefFile(image), Environment(weights, threads=threads))
+    request = _native.Request(default_host(), _native.Resources(), threads)
+    request.start_profile()
+    arguments = [array for index, array in enumerate(inputs) if index not in constants]
+    results = function.call(request, arguments, _native.Wait.FOR_RESULTS)
+    if results and isinstance(results[0], tfrt.Error):
+        raise results[0]
+    return results, not any(label.endswith("(NumPy)") for label, _, _ in request.take_profile())
+
+
+def assert_same(actual, expected, tolerance=1e-5):
+    """Floats agree within `tolerance` of each element or of the largest; 16-bit ones within their own precision."""
+    expected = np.asarray(expected, object if isinstance(expected, bytes) else None)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind in "biuO":
+        np.testing.assert_array_equal(actual, expected)
+        return
+    tolerance = {"float16": 2e-3, "bfloat16": 2e-2}.get(expected.dtype.name, tolerance)
+    wide = complex if expected.dtype.kind == "c" else float
+    actual, expected = actual.astype(wide), expected.astype(wide)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * min(largest, 1e3))
+
+
+def export(folder, function, *specs, variables=()):
+    """Saves a Python function of TensorFlow ops as a model. `specs` are (name, shape) or (name, shape, dtype)."""
+    import tensorflow as tf
+
+    module = tf.Module()
+    module.saved = list(variables)
+    signature = [tf.TensorSpec(shape, dtype[0] if dtype else tf.float32, name) for name, shape, *dtype in specs]
+    module.call = tf.function(function, input_signature=signature, autograph=False)
+    tf.saved_model.save(module, str(folder), signatures=module.call)
+    return folder
+
+
+def steps_of(model, inputs):
+    """The ops that a run executes once its shapes have recurred. Those without a native plan end in `*`."""
+    model.run(inputs), model.run(inputs)
+    labels = dict.fromkeys(label for label, _, _ in model._profile(inputs, None))
+    return [label.split()[0] + "*" * label.endswith("(NumPy)") for label in labels]
+
+
+def assert_runs_like_tensorflow(folder, inputs, tolerance=1e-5):
+    """Checks both the generic program and the specialised one, and returns the model."""
+    import tensorflow as tf
+
+    reference = tf.saved_model.load(str(folder))
+    expected = reference.signatures["serving_default"](**{name: tf.constant(value) for name, value in inputs.items()})
+    model = tfrt.load(folder)
+    for _ in range(3):
+        outputs = model.run(inputs)
+        assert outputs.keys() == expected.keys()
+        for name, value in expected.items():
+            assert_same(outputs[name], value.numpy(), tolerance)
+    return model
+
+
+def randoms(*shape, seed=0, dtype=np.float32):
+    return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape), dtype)

@@ -11,11 +11,16 @@ def mlp() -> keras.Model:
     return keras.Sequential([keras.Input((64,)), *(layers.Dense(128, "relu") for _ in range(4)), layers.Dense(10)])
 
 
+def gelu(x: keras.KerasTensor) -> keras.KerasTensor:
+    """Keras's own uses Erfc, which the converter to ONNX lacks."""
+    return 0.5 * x * (1 + keras.ops.erf(x * 0.5**0.5))
+
+
 def encoder() -> keras.Model:
     x = tokens = keras.Input((128, 384))
     for _ in range(6):
         x = layers.LayerNormalization()(x + layers.MultiHeadAttention(12, 32)(x, x))
-        x = layers.LayerNormalization()(x + layers.Dense(384)(layers.Dense(1536, "gelu")(x)))
+        x = layers.LayerNormalization()(x + layers.Dense(384)(layers.Dense(1536, gelu)(x)))
     return keras.Model(tokens, x)
 
 

@@ -1,4 +1,4 @@
-// Hosts, resources and requests.
+// Hosts, resources, requests and the trace.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
@@ -65,6 +65,7 @@ void BindHost(nb::module_& module) {
           },
           nb::arg("workers"), nb::arg("blocking_threads"), nb::arg("parallelism"), nb::arg("caller_works"),
           nb::arg("allocator"), nb::arg("budget"), nb::arg("keeps_diagnostics"))
+      .def_prop_ro("shared", [](const HostHandle& self) { return ResourcesHandle{self->shared}; })
       .def("allocate",
            [](const HostHandle& self, size_t bytes) {
              Ref<Buffer> buffer = Buffer::Allocate(*self->allocator, bytes);
@@ -78,7 +79,7 @@ void BindHost(nb::module_& module) {
       .def("enqueue", Enqueue, nb::arg("callback"), nb::arg("at_once") = false)
       .def("emit",
            [](const HostHandle& self, nb::handle exception, nb::handle locations, uint32_t offset) {
-             return ToPython(self->Emit(ErrorFromException(exception), {PythonObject::Wrap(locations), offset}));
+             return ToPython(self->Emit(ErrorFromException(exception), {PythonObject::Wrap(locations), offset}, true));
            })
       .def("take_diagnostics",
            [](const HostHandle& self) {
@@ -116,6 +117,7 @@ void BindHost(nb::module_& module) {
            })
       .def_prop_ro("host", [](const RequestHandle& self) { return HostHandle{self->host}; })
       .def_prop_ro("resources", [](const RequestHandle& self) { return ResourcesHandle{self->resources}; })
+      .def_prop_ro("threads", [](const RequestHandle& self) { return self->threads; })
       .def("cancel", [](const RequestHandle& self) { self->Cancel(); })
       .def_prop_ro("cancellation",
                    [](const RequestHandle& self) {
@@ -130,6 +132,18 @@ void BindHost(nb::module_& module) {
         }
         return samples;
       });
+
+  module.def("trace_level", [] { return trace::level.load(); });
+  module.def("set_trace_level", [](int level) { trace::level = level; });
+  module.def("record_trace", [](bool begins, nb::bytes name) { trace::Record(begins, {name.c_str(), name.size()}); });
+  module.def("take_trace", [] {
+    const auto [events, dropped] = trace::Take();
+    nb::list rows;
+    for (const trace::Event& event : events) {
+      rows.append(nb::make_tuple(event.begins, nb::bytes(event.name.data(), event.name.size()), event.thread, event.nanoseconds));
+    }
+    return nb::make_tuple(rows, dropped);
+  });
 }
 
 }  // namespace tfrt::python

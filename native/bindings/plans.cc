@@ -71,29 +71,29 @@ class PythonDispatcher final : public Dispatcher {
       : Dispatcher(std::move(shape_inputs)), site_(PythonObject::Wrap(site)), label_(std::move(label)) {}
 
  private:
-  static nb::list Inputs(const KernelFrame& frame) {
+  static nb::list Inputs(const Operands& operands) {
     nb::list inputs;
-    for (size_t i = 0; i < frame.argument_count(); ++i) inputs.append(ToPython(frame.argument(i)));
+    for (const Value* value : operands.values) inputs.append(ToPython(*value));
     return inputs;
   }
 
-  Value MakePlan(const KernelFrame& frame) override {
+  Value MakePlan(const Operands& operands, Request& request) override {
     nb::gil_scoped_acquire gil;
     try {
       nb::list is_constant;
-      for (size_t i = 0; i < frame.argument_count(); ++i) is_constant.append(frame.argument(i).As<Tensor>()->constant_id != 0);
-      return FromPython(PythonObject::Of(*site_).attr("plan")(Inputs(frame), is_constant));
+      for (size_t i = 0; i < operands.size(); ++i) is_constant.append(operands.tensor(i)->constant_id != 0);
+      return FromPython(PythonObject::Of(*site_).attr("plan")(Inputs(operands), is_constant));
     } catch (nb::python_error& error) {
-      return ErrorFromCurrentException(error, frame.caller.request);
+      return ErrorFromCurrentException(error, request);
     }
   }
 
-  Ref<Error> Evaluate(const KernelFrame& frame, std::span<Value> results) override {
-    Request& request = frame.caller.request;
+  Ref<Error> Evaluate(const Operands& operands, std::span<Value> results, Request& request) override {
     const auto start = std::chrono::steady_clock::now();
     nb::gil_scoped_acquire gil;
     try {
-      const nb::object outputs = PythonObject::Of(*site_).attr("evaluate")(Inputs(frame), Handle<Resources>{request.resources});
+      const nb::handle site = PythonObject::Of(*site_);
+      const nb::object outputs = site.attr("evaluate")(Inputs(operands), Handle<Resources>{request.resources});
       for (size_t i = 0; i < results.size(); ++i) results[i] = FromPython(outputs[i]);
     } catch (nb::python_error& error) {
       return ErrorFromCurrentException(error, request);
@@ -105,6 +105,25 @@ class PythonDispatcher final : public Dispatcher {
   const Ref<Foreign> site_;
   const std::string label_;
 };
+
+// The inputs and results must be as many as the dispatcher was made for.
+nb::list RunOp(const Value& dispatcher, const Handle<Request>& request, nb::sequence inputs,
+               const std::vector<bool>& spare, size_t result_count) {
+  Values values, results(result_count);
+  for (nb::handle input : inputs) values.push_back(FromPython(input));
+  Operands operands;
+  for (size_t i = 0; i < values.size(); ++i) operands.Add(values[i], i < spare.size() && spare[i]);
+  Ref<Error> error;
+  {
+    nb::gil_scoped_release release;
+    dispatcher.As<Dispatcher>()->Run(operands, results, error, *request.ref, true);
+  }
+  RaiseInterruption(*request.ref);
+  if (error) Raise(ToPython(Value(std::move(error))));
+  nb::list outputs;
+  for (const Value& result : results) outputs.append(ToPython(result));
+  return outputs;
+}
 
 }  // namespace
 
@@ -121,6 +140,7 @@ void BindPlans(nb::module_& module) {
     return sets;
   });
   module.def("build_plan", BuildPlan);
+  module.def("run_op", RunOp);
   module.def("build_dispatcher", [](nb::handle site, std::vector<uint32_t> shape_inputs, std::string label) {
     return Value(Make<PythonDispatcher>(site, std::move(shape_inputs), std::move(label)));
   });

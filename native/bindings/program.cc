@@ -22,7 +22,7 @@ KernelFn FindKernel(std::string_view name) {
 }
 
 // `spec` is a tfrt.host.loader.FunctionSpec.
-void Fill(Function& function, const Program& program, nb::handle spec) {
+void Fill(Function& function, Program& program, nb::handle spec) {
   function.program = &program;
   function.name = nb::cast<std::string>(spec.attr("name"));
   function.is_sync = nb::cast<bool>(spec.attr("is_sync"));
@@ -60,6 +60,7 @@ void Fill(Function& function, const Program& program, nb::handle spec) {
     for (uint32_t index : nb::cast<Indices>(row[5])) kernel.functions.push_back(&program.functions[index]);
     kernel.stream = nb::cast<uint32_t>(row[6]);
     kernel.location = nb::cast<uint32_t>(row[7]);
+    kernel.name = &*program.kernel_names.emplace(nb::cast<nb::str>(row[8]).c_str()).first;
     function.operand_counts.push_back(kernel.operands.size());
   }
 }
@@ -74,14 +75,6 @@ nb::list BuildProgram(nb::list specs, nb::handle locations) {
     handles.append(FunctionHandle{program, &program->functions[i]});
   }
   return handles;
-}
-
-void RaiseInterruption(Request& request) {
-  DropDeferredObjects();
-  if (!request.interruption) return;
-  const nb::handle exception = PythonObject::Of(*request.interruption);
-  PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(exception.ptr())), exception.ptr());
-  throw nb::python_error();
 }
 
 enum class Wait { kNo, kForResults, kForResultsOrCancellation };
@@ -112,22 +105,29 @@ nb::list Call(const FunctionHandle& self, const Handle<Request>& request, nb::se
 
 }  // namespace
 
-// The one attribute is a callable that takes (request, functions, depth) and then the arguments. It returns a list of
-// every result, among which may be errors that it has emitted.
+void RaiseInterruption(Request& request) {
+  DropDeferredObjects();
+  if (request.interruption) Raise(PythonObject::Of(*request.interruption));
+}
+
+// The one attribute is a callable that takes (request, functions, depth, which arguments are held once) and then the
+// arguments. It returns a list of every result, among which may be errors that it has emitted.
 void RunPythonKernel(KernelFrame& frame) {
-  if (frame.YieldIfComputeWorker()) return;
   Request& request = frame.caller.request;
+  frame.yielded = !request.MayEnterPython();
+  if (frame.yielded) return;
   Values results;
   Ref<Error> failure;
   {
     nb::gil_scoped_acquire gil;
     DropDeferredObjects();
     try {
-      nb::list arguments, functions;
+      nb::list arguments, functions, held_once;
+      for (size_t i = 0; i < frame.argument_count(); ++i) held_once.append(IsHeldOnce(frame.argument(i)));
       for (const Function* callee : frame.kernel->functions) {
         functions.append(FunctionHandle{Ref<const Program>::Share(callee->program), callee});
       }
-      arguments.append(nb::make_tuple(Handle<Request>{Ref<Request>::Share(&request)}, functions, frame.caller.depth));
+      arguments.append(nb::make_tuple(Handle<Request>{Ref<Request>::Share(&request)}, functions, frame.caller.depth, held_once));
       for (size_t i = 0; i < frame.argument_count(); ++i) arguments.append(ToPython(frame.argument(i)));
       for (nb::handle result : PythonObject::Of(*frame.attribute(0).As<Foreign>())(*arguments)) {
         results.push_back(FromPython(result));

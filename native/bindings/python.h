@@ -43,6 +43,9 @@ nb::object ToPython(const Value& value);
 nb::object ToPython(const Location& location);
 Ref<Error> ErrorFromException(nb::handle exception);
 Ref<Error> ErrorFromCurrentException(nb::python_error& error, Request& request);
+[[noreturn]] void Raise(nb::handle exception);
+// Raises the Ctrl-C, if any, that ended the request.
+void RaiseInterruption(Request& request);
 
 // Null unless `object` is an array of a numeric dtype. Shares its memory where the layout allows.
 Ref<Tensor> TensorFromArray(nb::handle object);

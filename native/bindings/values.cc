@@ -102,6 +102,11 @@ Ref<Error> ErrorFromCurrentException(nb::python_error& error, Request& request) 
   return ErrorFromException(error.value());
 }
 
+void Raise(nb::handle exception) {
+  PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(exception.ptr())), exception.ptr());
+  throw nb::python_error();
+}
+
 Value FromPython(nb::handle object) {
   PyObject* raw = object.ptr();
   if (object.is_none()) return {};

@@ -141,7 +141,7 @@ class Frame {
       if (ready.top == kNone) return;
       const Kernel& kernel = kernels_[ready.top];
       frame.kernel = &kernel;
-      if (!SkipIfFailed(frame)) kernel.run(frame);
+      if (!SkipIfFailed(frame)) frame.Run();
       // The rest of the stream moves with the kernel, which keeps its order.
       if (frame.yielded) return call_.request->host->queue->EnqueueBlocking(StreamTask(ready.stream, ready.top));
       ready.top = links_[ready.top];

@@ -7,12 +7,8 @@
 namespace tfrt {
 namespace {
 
-using Tensors = SmallVector<const Tensor*, 8>;
-
-// False if an argument is something else, such as a string tensor or a variable.
-bool GatherTensors(const KernelFrame& frame, Tensors& tensors) {
-  for (size_t i = 0; i < frame.argument_count(); ++i) tensors.push_back(frame.argument(i).As<Tensor>());
-  return std::find(tensors.begin(), tensors.end(), nullptr) == tensors.end();
+void Gather(const KernelFrame& frame, Operands& operands) {
+  for (size_t i = 0; i < frame.argument_count(); ++i) operands.Add(frame.argument(i), IsHeldOnce(frame.argument(i)));
 }
 
 void Finish(KernelFrame& frame, Values& results, Ref<Error> error) {
@@ -27,14 +23,17 @@ void Finish(KernelFrame& frame, Values& results, Ref<Error> error) {
 
 }  // namespace
 
-void Dispatcher::MakeKey(std::span<const Tensor* const> inputs, Key& key) const {
-  for (const Tensor* input : inputs) {
+// False unless every operand is a dense tensor.
+bool Dispatcher::MakeKey(const Operands& operands, Key& key) const {
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Tensor* input = operands.tensor(i);
+    if (!input) return false;
     key.push_back(input->constant_id);
     key.push_back(input->meta.dtype + (input->meta.shape.size() << 8));
     for (int64_t size : input->meta.shape) key.push_back(size);
   }
   for (uint32_t index : shape_inputs_) {
-    const Tensor& input = *inputs[index];
+    const Tensor& input = *operands.tensor(index);
     const size_t bytes = input.constant_id ? 0 : input.meta.ByteSize();
     for (size_t at = 0; at < bytes; at += sizeof(int64_t)) {
       int64_t word = 0;
@@ -42,6 +41,7 @@ void Dispatcher::MakeKey(std::span<const Tensor* const> inputs, Key& key) const 
       key.push_back(word);
     }
   }
+  return true;
 }
 
 Ref<Dispatcher::Entry> Dispatcher::Find(const Key& key) {
@@ -62,40 +62,49 @@ void Dispatcher::Remember(Ref<Entry> entry) {
   entries_.insert(entries_.begin(), std::move(entry));
 }
 
-void Dispatcher::RunKernel(KernelFrame& frame) {
-  Dispatcher& self = *frame.attribute(0).As<Dispatcher>();
-  Values results(frame.kernel->result_count);
-  Tensors inputs;
-  if (GatherTensors(frame, inputs)) {
-    Key key;
-    self.MakeKey(inputs, key);
-    Ref<Entry> entry = self.Find(key);
+bool Dispatcher::Run(const Operands& operands, std::span<Value> results, Ref<Error>& error, Request& request,
+                     bool may_enter_python) {
+  if (Key key; MakeKey(operands, key)) {
+    Ref<Entry> entry = Find(key);
     if (!entry) {
-      if (frame.YieldIfComputeWorker()) return;
+      if (!may_enter_python) return false;
       entry = Make<Entry>(key);
-      entry->plan = self.MakePlan(frame);
-      if (entry->plan.IsError()) return Finish(frame, results, Ref<Error>::Share(entry->plan.As<Error>()));
-      self.Remember(entry);
+      entry->plan = MakePlan(operands, request);
+      error = Ref<Error>::Share(entry->plan.As<Error>());
+      if (error) return true;
+      Remember(entry);
     }
     if (const Plan* plan = entry->plan.As<Plan>()) {
-      return Finish(frame, results, plan->Run(inputs, results, frame.caller.request));
+      error = plan->Run(operands, results, request);
+      return true;
     }
   }
-  if (!frame.YieldIfComputeWorker()) Finish(frame, results, self.Evaluate(frame, results));
+  if (may_enter_python) error = Evaluate(operands, results, request);
+  return may_enter_python;
+}
+
+void Dispatcher::RunKernel(KernelFrame& frame) {
+  Operands operands;
+  Gather(frame, operands);
+  Values results(frame.kernel->result_count);
+  Ref<Error> error;
+  Request& request = frame.caller.request;
+  frame.yielded = !frame.attribute(0).As<Dispatcher>()->Run(operands, results, error, request, request.MayEnterPython());
+  if (!frame.yielded) Finish(frame, results, std::move(error));
 }
 
 void RunPlanKernel(KernelFrame& frame) {
   const Plan& plan = *frame.attribute(0).As<Plan>();
-  Tensors inputs;
-  GatherTensors(frame, inputs);
+  Operands operands;
+  Gather(frame, operands);
   // An input may come from a NumPy implementation, which could disagree with its own metadata function.
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i] && inputs[i]->meta == plan.inputs[i]) continue;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (operands.tensor(i) && operands.tensor(i)->meta == plan.inputs[i]) continue;
     return frame.Fail(Code::kInvalidArgument, "input " + std::to_string(i) + " is not of the dtype and the shape " +
                                                   plan.inputs[i].Describe() + " that its region was planned for");
   }
   Values results(plan.outputs.size());
-  Finish(frame, results, plan.Run(inputs, results, frame.caller.request));
+  Finish(frame, results, plan.Run(operands, results, frame.caller.request));
 }
 
 }  // namespace tfrt

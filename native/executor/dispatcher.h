@@ -13,13 +13,16 @@ class Dispatcher : public Object {
   // `shape_inputs` are those whose values, and not only their shapes, decide the plan.
   explicit Dispatcher(std::vector<uint32_t> shape_inputs) : shape_inputs_(std::move(shape_inputs)) {}
 
+  // Sets the results or the error. False, with nothing done, if that would take Python and may not.
+  bool Run(const Operands& operands, std::span<Value> results, Ref<Error>& error, Request& request, bool may_enter_python);
+
   // The kernel of an op whose first attribute is its dispatcher.
   static void RunKernel(KernelFrame& frame);
 
  protected:
   // These two enter Python. MakePlan gives a plan, an error, or a chain if the op has no plan for these inputs.
-  virtual Value MakePlan(const KernelFrame& frame) = 0;
-  virtual Ref<Error> Evaluate(const KernelFrame& frame, std::span<Value> results) = 0;
+  virtual Value MakePlan(const Operands& operands, Request& request) = 0;
+  virtual Ref<Error> Evaluate(const Operands& operands, std::span<Value> results, Request& request) = 0;
 
  private:
   static constexpr size_t kMaxPlans = 32;
@@ -30,7 +33,7 @@ class Dispatcher : public Object {
     Value plan;
   };
 
-  void MakeKey(std::span<const Tensor* const> inputs, Key& key) const;
+  bool MakeKey(const Operands& operands, Key& key) const;
   Ref<Entry> Find(const Key& key);
   void Remember(Ref<Entry> entry);
 

@@ -27,8 +27,10 @@ bool CallOnFreshStack(const Function& function, std::span<Value> arguments, Valu
 
 }  // namespace
 
-bool KernelFrame::YieldIfComputeWorker() {
-  return yielded = ThreadState::Current().is_compute_worker && !caller.request.host->IsStopping();
+void KernelFrame::RunTraced() {
+  trace::Record(true, *kernel->name);
+  kernel->run(*this);
+  trace::Record(false, {});
 }
 
 void Function::CancelAsRunaway(Request& request, const char* problem, uint32_t count) const {
@@ -67,7 +69,7 @@ void Function::Call(std::span<Value> arguments, Value* results, Caller caller) c
     return;
   }
   if (!is_sync) return RunAsync(arguments, results, {caller.request, caller.depth + 1});
-  if (may_block && thread.is_compute_worker && !caller.request.host->IsStopping()) {
+  if (may_block && !caller.request.MayEnterPython()) {
     return CallLater(arguments, results, caller, true);
   }
   if (!std::all_of(arguments.begin(), arguments.end(), Settle)) {
@@ -96,7 +98,7 @@ void Function::RunSync(std::span<Value> arguments, Value* outputs, Caller caller
   for (const Kernel& kernel : kernels) {
     frame.kernel = &kernel;
     if (!failure.IsError() && caller.request.IsCancelled()) failure = caller.request.cancellation();
-    failure.IsError() ? frame.SetAllResults(Value()) : kernel.run(frame);
+    failure.IsError() ? frame.SetAllResults(Value()) : frame.Run();
     for (uint32_t operand : kernel.operands) values[operand].DropUse();
     for (uint32_t i = 0; i < kernel.result_count; ++i) define(kernel.first_result + i);
   }

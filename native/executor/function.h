@@ -1,11 +1,12 @@
 // A loaded program. Python has verified every index and signature; nothing here checks them again.
 #pragma once
 
-#include <deque>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "host/context.h"
+#include "host/trace.h"
 
 namespace tfrt {
 
@@ -17,6 +18,7 @@ using KernelFn = void (*)(KernelFrame&);
 
 struct Kernel {
   KernelFn run;
+  const std::string* name;
   std::span<const uint32_t> operands;   // every register that it waits for
   std::span<const uint32_t> arguments;  // those that it reads: operands without the chains that only order it
   uint32_t first_result, result_count;
@@ -70,10 +72,11 @@ class Function {
 
 struct Program : Object {
   std::vector<Function> functions;
+  std::unordered_set<std::string> kernel_names;
   Ref<Foreign> locations;
 };
 
-// One kernel's view of the running function. A kernel must construct every result, or else call Fail or Yield.
+// One kernel's view of the running function. A kernel must construct every result, fail or yield.
 class KernelFrame {
  public:
   KernelFrame(const Function& function, Value* registers, Caller caller)
@@ -94,7 +97,8 @@ class KernelFrame {
   }
 
   Location location() const { return {function.program->locations, kernel->location}; }
-  void Fail(Ref<Error> error) { Propagate(caller.request.host->Emit(std::move(error), location())); }
+  // A sync function hands its error to its caller, and does not report it.
+  void Fail(Ref<Error> error) { Propagate(caller.request.host->Emit(std::move(error), location(), !function.is_sync)); }
   void Fail(Code code, std::string message) { Fail(Make<Error>(code, std::move(message))); }
   // Fails with an error that has been emitted already.
   void Propagate(const Value& error) {
@@ -102,15 +106,16 @@ class KernelFrame {
     if (caller.failure) *caller.failure = error;
   }
 
-  // On a compute worker, asks to be run again on a thread that may enter Python; the kernel must then return.
-  bool YieldIfComputeWorker();
+  void Run() { trace::level.load(std::memory_order_relaxed) < trace::kDebugLevel ? kernel->run(*this) : RunTraced(); }
 
   const Function& function;
   const Caller caller;
   const Kernel* kernel = nullptr;
-  bool yielded = false;
+  bool yielded = false;  // set by a kernel that needs Python, to be run again on a thread that may enter it
 
  private:
+  void RunTraced();
+
   Value* const registers_;
 };
 

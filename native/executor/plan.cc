@@ -12,16 +12,16 @@ Ref<Error> OutOfMemory(const char* what, size_t bytes) {
                      std::string("out of memory allocating ") + what + " of " + std::to_string(bytes) + " bytes");
 }
 
-Ref<Buffer> BufferFor(const Plan::Output& output, std::span<const Tensor* const> inputs, Allocator& allocator) {
+Ref<Buffer> BufferFor(const Plan::Output& output, const Operands& operands, Allocator& allocator) {
   for (uint32_t input : output.may_reuse) {
-    if (inputs[input]->OwnsMemoryAlone()) return inputs[input]->buffer;
+    if (operands.spare[input]) return operands.tensor(input)->buffer;
   }
   return Buffer::Allocate(allocator, output.meta.ByteSize());
 }
 
 }  // namespace
 
-Ref<Buffer> ArenaPool::Take(size_t bytes, Allocator& allocator) {
+Ref<Buffer> ArenaPool::Take(size_t bytes) {
   Ref<Buffer> arena;
   {
     std::lock_guard guard(lock_);
@@ -32,7 +32,7 @@ Ref<Buffer> ArenaPool::Take(size_t bytes, Allocator& allocator) {
   }
   if (arena && arena->size() >= bytes) return arena;
   arena = {};
-  return Buffer::Allocate(allocator, bytes);
+  return Buffer::Allocate(*allocator_, bytes);
 }
 
 void ArenaPool::Return(Ref<Buffer> arena) {
@@ -40,7 +40,7 @@ void ArenaPool::Return(Ref<Buffer> arena) {
   free_.push_back(std::move(arena));
 }
 
-Ref<Error> Plan::Run(std::span<const Tensor* const> tensors, std::span<Value> results, Request& request) const {
+Ref<Error> Plan::Run(const Operands& operands, std::span<Value> results, Request& request) const {
   Allocator& allocator = *request.host->allocator;
   const size_t first_output = 1 + inputs.size(), first_constant = first_output + outputs.size();
   SmallVector<Buffer*, 16> spaces(first_constant);
@@ -48,18 +48,18 @@ Ref<Error> Plan::Run(std::span<const Tensor* const> tensors, std::span<Value> re
     return space < first_constant ? spaces[space] : constants[space - first_constant].get();
   };
 
-  for (size_t i = 0; i < inputs.size(); ++i) spaces[1 + i] = tensors[i]->buffer.get();
+  for (size_t i = 0; i < inputs.size(); ++i) spaces[1 + i] = operands.tensor(i)->buffer.get();
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Output& output = outputs[i];
     Ref<Buffer> buffer =
-        output.same_as ? Ref<Buffer>::Share(buffer_of(*output.same_as)) : BufferFor(output, tensors, allocator);
+        output.same_as ? Ref<Buffer>::Share(buffer_of(*output.same_as)) : BufferFor(output, operands, allocator);
     if (!buffer) return OutOfMemory("result", output.meta.ByteSize());
     spaces[first_output + i] = buffer.get();
     results[i] = Make<Tensor>(output.meta, std::move(buffer));
   }
   Ref<Buffer> arena;
   if (arena_bytes) {
-    arena = arenas->Take(arena_bytes, allocator);
+    arena = arenas->Take(arena_bytes);
     if (!arena) return OutOfMemory("an arena", arena_bytes);
     spaces[0] = arena.get();
   }

@@ -12,12 +12,28 @@ namespace tfrt {
 // Scratch memory for plans: one arena for each concurrent call, grown to the largest plan that it has served.
 class ArenaPool : public Object {
  public:
-  Ref<Buffer> Take(size_t bytes, Allocator& allocator);
+  Ref<Buffer> Take(size_t bytes);
   void Return(Ref<Buffer> arena);
 
  private:
+  const Ref<Allocator> allocator_ = Make<Allocator>();  // not a host's, since arenas outlive its requests
   SpinLock lock_;
   std::vector<Ref<Buffer>> free_;
+};
+
+// The inputs of an op or a region.
+struct Operands {
+  // `is_spare` says that nobody needs the value afterwards, so that a result may overwrite it.
+  void Add(const Value& value, bool is_spare) {
+    values.push_back(&value);
+    spare.push_back(is_spare);
+  }
+  size_t size() const { return values.size(); }
+  // Null for anything else, such as a string tensor or a variable.
+  const Tensor* tensor(size_t index) const { return values[index]->As<Tensor>(); }
+
+  SmallVector<const Value*, 8> values;
+  SmallVector<bool, 8> spare;
 };
 
 struct Plan : Object {
@@ -38,11 +54,11 @@ struct Plan : Object {
   struct Output {
     TensorMeta meta;
     std::optional<uint32_t> same_as;  // the space that already holds it: an input, earlier output or constant
-    std::vector<uint32_t> may_reuse;  // inputs that it may overwrite if nobody else holds them
+    std::vector<uint32_t> may_reuse;  // inputs that it may overwrite if they are spare
   };
 
-  // Sets `results` and returns null, or returns the error. A uniquely held input may be overwritten.
-  Ref<Error> Run(std::span<const Tensor* const> tensors, std::span<Value> results, Request& request) const;
+  // Sets `results` and returns null, or returns the error.
+  Ref<Error> Run(const Operands& operands, std::span<Value> results, Request& request) const;
 
   std::vector<TensorMeta> inputs;
   std::vector<Output> outputs;

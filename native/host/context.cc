@@ -13,10 +13,10 @@ constexpr size_t kMaxDiagnostics = 1 << 20;
 
 }  // namespace
 
-Value Host::Emit(Ref<Error> error, Location location) {
+Value Host::Emit(Ref<Error> error, Location location, bool report) {
   if (std::exchange(error->emitted, true)) return error;
   error->location = std::move(location);
-  if (keeps_diagnostics_) {
+  if (report && keeps_diagnostics_) {
     std::lock_guard guard(lock_);
     if (diagnostics_.size() < kMaxDiagnostics) diagnostics_.push_back(error);
   }
@@ -31,6 +31,7 @@ std::vector<Ref<Error>> Host::TakeDiagnostics() {
 void Host::Shutdown() {
   stopping_ = true;
   queue->Shutdown();
+  shared->Clear();
 }
 
 std::pair<Value, bool> Resources::Insert(const std::string& name, Value value) {
@@ -82,12 +83,14 @@ Request::~Request() {
 }
 
 void Request::Cancel(Ref<Error> reason, bool report) {
-  report ? void(host->Emit(reason, {})) : void(reason->emitted = true);
+  host->Emit(reason, {}, report);
   Error* none = nullptr;
   if (!cancellation_.compare_exchange_strong(none, reason.get())) return;
   reason.Release();
   host->queue->Wake();
 }
+
+bool Request::MayEnterPython() const { return !ThreadState::Current().is_compute_worker || host->IsStopping(); }
 
 void Request::Poll() {
   if (host->IsStopping() || (!ThreadState::Current().is_compute_worker && interrupted && interrupted(*this))) Cancel();

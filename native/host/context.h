@@ -12,32 +12,6 @@
 
 namespace tfrt {
 
-class Request;
-
-class Host : public Object {
- public:
-  Host(Ref<WorkQueue> queue, Ref<Allocator> allocator, bool keeps_diagnostics)
-      : queue(std::move(queue)), allocator(std::move(allocator)), keeps_diagnostics_(keeps_diagnostics) {}
-
-  // Gives an error its location and reports it, unless that has been done.
-  Value Emit(Ref<Error> error, Location location);
-  // Reported errors wait here, because a compute worker may not call Python's handler.
-  std::vector<Ref<Error>> TakeDiagnostics();
-
-  // Cancels every request, present and future, and joins the threads.
-  void Shutdown();
-  bool IsStopping() const { return stopping_.load(std::memory_order_relaxed); }
-
-  const Ref<WorkQueue> queue;
-  const Ref<Allocator> allocator;
-
- private:
-  const bool keeps_diagnostics_;
-  std::atomic<bool> stopping_{false};
-  SpinLock lock_;
-  std::vector<Ref<Error>> diagnostics_;
-};
-
 // Named values, destroyed in reverse order of creation.
 class Resources : public Object {
  public:
@@ -57,6 +31,31 @@ class Resources : public Object {
   SpinLock lock_;
   std::unordered_map<std::string, Entry> entries_;
   uint64_t next_serial_ = 0;
+};
+
+class Host : public Object {
+ public:
+  Host(Ref<WorkQueue> queue, Ref<Allocator> allocator, bool keeps_diagnostics)
+      : queue(std::move(queue)), allocator(std::move(allocator)), keeps_diagnostics_(keeps_diagnostics) {}
+
+  // Gives an error its location, and may report it. This happens once to each error.
+  Value Emit(Ref<Error> error, Location location, bool report);
+  // Reported errors wait here, because a compute worker may not call Python's handler.
+  std::vector<Ref<Error>> TakeDiagnostics();
+
+  // Cancels every request, present and future, and joins the threads.
+  void Shutdown();
+  bool IsStopping() const { return stopping_.load(std::memory_order_relaxed); }
+
+  const Ref<WorkQueue> queue;
+  const Ref<Allocator> allocator;
+  const Ref<Resources> shared = Make<Resources>();
+
+ private:
+  const bool keeps_diagnostics_;
+  std::atomic<bool> stopping_{false};
+  SpinLock lock_;
+  std::vector<Ref<Error>> diagnostics_;
 };
 
 // Receives the time that each primitive and each NumPy op of a request took.
@@ -86,6 +85,8 @@ class Request : public Object {
   bool IsCancelled() const { return cancellation_.load(std::memory_order_acquire) != nullptr; }
   Value cancellation() const { return Ref<Error>::Share(cancellation_.load(std::memory_order_acquire)); }
 
+  // False on a compute worker, except at exit, when there may be no other thread left to do it.
+  bool MayEnterPython() const;
   // Long work calls this now and then. It cancels on Ctrl-C and when the host stops.
   void Poll();
   // Blocks until `value` is settled, or, if `until_cancelled`, makes it the cancellation error when there is one.

@@ -52,4 +52,10 @@ struct Tensor : Object {
   uint64_t constant_id = 0;
 };
 
+// Whether whoever has this value has the only reference to it, and, if it is a tensor, to its memory.
+inline bool IsHeldOnce(const Value& value) {
+  if (const Tensor* tensor = value.As<Tensor>()) return tensor->OwnsMemoryAlone();
+  return value.IsCounted() && value.object()->IsUnique();
+}
+
 }  // namespace tfrt

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import gc
+import importlib.machinery
 import os
 import sys
+import types
 from collections.abc import Sequence
 
 from tfrt import _native, files
@@ -16,6 +19,7 @@ from tfrt.errors import Error
 from tfrt.host.context import QueueType, create_host
 from tfrt.host.kernels import Environment
 from tfrt.host.loader import UnknownKernel, load_bef
+from tfrt.host.tracing import SINKS, Level, scope, tracing
 from tfrt.ir.diagnostics import Diagnostic, Expectations, unexpected
 from tfrt.ir.locations import UNKNOWN, FileLocation, Location
 
@@ -51,7 +55,28 @@ def _read_flags() -> argparse.Namespace:
         "host_allocator_type", "where tensors' memory comes from", choices=_ALLOCATORS, default="leak_check_allocator"
     )
     flags.switch("print_error_code", "show the code of each error that is returned")
+    flags.names("shared_libs", "Python files or modules that register kernels")
+    flags.switch("enable_tracing", "record scopes, and give them to the sink")
+    flags.option(
+        "tracing_level", "how much to record", choices=[level.name.lower() for level in Level], default="default"
+    )
+    flags.option("tracing_sink", "where the trace goes", choices=SINKS, default="simple")
     return flags.read(sys.argv[1:])
+
+
+def _load_library(library: str) -> None:
+    """Importing it registers its kernels, or else its function `register_kernels` does."""
+    try:
+        if library.endswith(".py") or os.sep in library:
+            name = f"tfrt_shared_lib_{len(sys.modules)}"
+            module = sys.modules[name] = types.ModuleType(name)
+            module.__file__ = library
+            importlib.machinery.SourceFileLoader(name, library).exec_module(module)
+        else:
+            module = importlib.import_module(library)
+        getattr(module, "register_kernels", lambda: None)()
+    except Exception as error:
+        raise Error(f"couldn't load library {library}: {type(error).__name__}: {error}") from error
 
 
 class _Reporter:
@@ -97,13 +122,21 @@ def _execute() -> int:
     queue = QueueType.parse(options.work_queue_type)
     print(f"Choosing {queue} work queue.")
     host, reporter, threads = create_host(queue, allocator, budget=1024), _Reporter(), max(1, queue.workers)
-    for function, loaded in _chosen(_load(data, threads, reporter), options):
-        if function.type.inputs:
-            print(f"--- Not running '{function.name}' because it has arguments.")
-        elif function.name:
-            _run(function, loaded, _native.Request(host, _native.Resources(), threads), options.print_error_code)
-            for error in host.take_diagnostics():
-                reporter.report(error)
+    for library in options.shared_libs:
+        _load_library(library)
+    functions, sink = _chosen(_load(data, threads, reporter), options), SINKS[options.tracing_sink]()
+    with tracing(sink, Level[options.tracing_level.upper()]) if options.enable_tracing else contextlib.nullcontext():
+        for function, loaded in functions:
+            if function.type.inputs:
+                print(f"--- Not running '{function.name}' because it has arguments.")
+            elif function.name:
+                with scope(Level.DEFAULT, "Bef Executor"):
+                    _run(
+                        function, loaded, _native.Request(host, _native.Resources(), threads), options.print_error_code
+                    )
+                sink.drain()
+                for error in host.take_diagnostics():
+                    reporter.report(error)
     reporter.finish()
     return int(_check_allocator(host, options.host_allocator_type) or reporter.failed)
 
@@ -139,7 +172,8 @@ def _chosen(
 
 def _run(function: BefFunction, loaded: _native.Function, request: _native.Request, print_code: bool) -> None:
     print(f"--- Running '{function.name}':")
-    results = loaded.call(request, [], _native.Wait.FOR_RESULTS)
+    with scope(Level.DEFAULT, f"Function: {function.name}"):
+        results = loaded.call(request, [], _native.Wait.FOR_RESULTS)
     if function.type.results:
         is_sync = function.kind == FunctionKind.SYNC
         pairs = zip(results, function.type.results, strict=True)

@@ -18,10 +18,13 @@ _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 class Flags(argparse.ArgumentParser):
     """Flags take one dash or two, a value after `=` or as the next word, and switches `=true` or `=false`."""
 
-    def __init__(self, name: str, description: str) -> None:
+    def __init__(self, name: str, description: str, reads_standard_input: bool = True) -> None:
         super().__init__(name, description=description, allow_abbrev=False)
         self._switches: set[str] = set()
-        self.add_argument("input", nargs="?", default="-", metavar="FILE", help="the default is standard input")
+        if reads_standard_input:
+            self.add_argument("input", nargs="?", default="-", metavar="FILE", help="the default is standard input")
+        else:
+            self.add_argument("input", metavar="FILE")
 
     def switch(self, name: str, help: str) -> None:
         self._switches.add(f"--{name}")

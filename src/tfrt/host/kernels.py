@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tfrt import _native
 from tfrt.ir import registry
-from tfrt.ir.attributes import Attribute, to_python
+from tfrt.ir.attributes import Attribute, FunctionTypeAttr, to_python
 from tfrt.ir.locations import Location
 
 
@@ -28,6 +28,7 @@ class Site(NamedTuple):
     attributes: Mapping[str, Attribute]
     argument_types: Sequence[str]
     result_types: Sequence[str]
+    function_types: Sequence[FunctionTypeAttr]
     locations: Callable[[int], Location]
     location_offset: int
     environment: Environment

@@ -38,6 +38,7 @@ class KernelSpec(NamedTuple):
     functions: Sequence[int]
     stream: int
     location: int
+    name: str
 
 
 class FunctionSpec(NamedTuple):
@@ -143,10 +144,12 @@ class _Loader:
             self._check_functions(kernel, record, operand_types, result_types)
         attributes = self._attributes(kernel, record.attributes, attribute_names) if kernel.signature.attributes else {}
         argument_types = [operand_types[i] for i in visible]
-        site = Site(attributes, argument_types, result_types, self._bef.locations, record.location, self._environment)
+        function_types = [self._bef.functions[index].type for index in record.functions]
+        place = self._bef.locations, record.location
+        site = Site(attributes, argument_types, result_types, function_types, *place, self._environment)
         implementation, values = kernel.bind(site)
         arguments = [record.operands[i] for i in visible]
-        tail = record.functions, record.stream, record.location
+        tail = record.functions, record.stream, record.location, kernel.name
         return KernelSpec(implementation, record.operands, arguments, record.result_count, values, *tail)
 
     def _check_functions(

@@ -1,13 +1,16 @@
 """Kernels written in Python.
 
 Such a kernel takes its operands as arguments, without chains, and its attributes as keywords. It returns its results,
-without chains: one as it is, several as a tuple. A kernel whose only result is a chain returns None. Any result may be
-a future instead, or an error from `context.error`. An exception fails them all.
+without chains: one as it is, several as a tuple. A kernel whose only result is a chain returns None, and one with
+repeated results a list of them all, chains included. Any result may be a future instead, or an error from
+`context.error`. An exception fails them all.
 """
 
 from __future__ import annotations
 
 import functools
+import inspect
+import types
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,6 +21,7 @@ from tfrt.host.context import allocate_array
 from tfrt.host.kernels import Binding, Site
 from tfrt.ir.attributes import to_python
 from tfrt.ir.locations import Location
+from tfrt.ir.signatures import parse_signature
 from tfrt.ir.types import CHAIN
 
 if TYPE_CHECKING:
@@ -27,16 +31,17 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 Future = _native.AsyncValue
+_Call = tuple[_native.Request, Sequence[_native.Function], int, Sequence[bool]]
 
 
 class KernelContext:
     """A kernel whose first parameter is named `context` is given one of these."""
 
-    def __init__(self, request: _native.Request, functions: Sequence[_native.Function], depth: int, site: Site) -> None:
-        self.request = request
-        self.functions = functions  # those that its attributes name, in order of attribute name, then its regions
+    def __init__(self, call: _Call, site: Site) -> None:
+        # `functions` are those that its attributes name, in order of attribute name, and then its regions.
+        # `is_sole_holder` says for each argument whether nothing else will ever read it.
+        self.request, self.functions, self._depth, self.is_sole_holder = call
         self.site = site
-        self._depth = depth
 
     @property
     def location(self) -> Location:
@@ -92,25 +97,36 @@ class KernelContext:
         return promise.future
 
 
+def _takes_context(function: Callable[..., Any]) -> bool:
+    # The slower inspect.signature is only for callables that are not plain functions.
+    if isinstance(function, types.FunctionType) and not hasattr(function, "__wrapped__"):
+        return function.__code__.co_varnames[: min(1, function.__code__.co_argcount)] == ("context",)
+    try:
+        return list(inspect.signature(function).parameters)[:1] == ["context"]
+    except ValueError:
+        return False
+
+
 class _Adapter:
     """Turns a kernel's return value into the list of all its results."""
 
-    def __init__(self, function: Callable[..., Any], site: Site) -> None:
-        code = getattr(function, "__code__", None)
-        self._takes_context = code is not None and code.co_varnames[: min(1, code.co_argcount)] == ("context",)
+    def __init__(self, function: Callable[..., Any], site: Site, returns_chains: bool) -> None:
+        self._takes_context = _takes_context(function)
         keywords = {name: to_python(attribute) for name, attribute in site.attributes.items()}
         self._function = functools.partial(function, **keywords)
         self._site = site
         self._unsigned = [index for index, type in enumerate(site.argument_types) if type == "ui64"]
-        data_slots = [index for index, type in enumerate(site.result_types) if type != CHAIN]
-        self._slots = data_slots or range(len(site.result_types))[:1]
+        every_slot = range(len(site.result_types))
+        data_slots = [index for index in every_slot if site.result_types[index] != CHAIN]
+        self._slots = every_slot if returns_chains else data_slots or every_slot[:1]
+        self._returns_list = returns_chains or len(self._slots) > 1
 
-    def __call__(self, call: tuple[_native.Request, Sequence[_native.Function], int], *given: Any) -> list[object]:
-        context, arguments = KernelContext(*call, self._site), list(given)
+    def __call__(self, call: _Call, *given: Any) -> list[object]:
+        context, arguments = KernelContext(call, self._site), list(given)
         for index in self._unsigned:
             arguments[index] %= 1 << 64
         returned = self._function(context, *arguments) if self._takes_context else self._function(*arguments)
-        values = returned if len(self._slots) > 1 else [returned] * len(self._slots)
+        values = returned if self._returns_list else [returned] * len(self._slots)
         if not isinstance(values, tuple | list) or len(values) != len(self._slots):
             raise Error(f"the kernel must return {len(self._slots)} results, but returned {returned!r:.100}")
         results: list[object] = [None] * len(self._site.result_types)
@@ -120,15 +136,18 @@ class _Adapter:
         return results
 
 
-def bind_python(function: Callable[..., Any], site: Site) -> Binding:
-    return "python", [_Adapter(function, site)]
+def bind_python(function: Callable[..., Any], site: Site, returns_chains: bool) -> Binding:
+    return "python", [_Adapter(function, site, returns_chains)]
 
 
 def kernel(name: str, signature: str, **declaration: Any) -> Callable[[F], F]:
     """Registers the decorated function as a kernel. See tfrt.ir.signatures for the signature's form."""
 
     def register(function: F) -> F:
-        kernels.define(name, signature, functools.partial(bind_python, function), **declaration)
+        def bind(site: Site) -> Binding:
+            return bind_python(function, site, parse_signature(signature).results.repeated is not None)
+
+        kernels.define(name, signature, bind, **declaration)
         return function
 
     return register

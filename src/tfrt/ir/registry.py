@@ -44,12 +44,31 @@ class Declaration:
         return None
 
 
-# A dialect's modules are imported when a name of it is first looked up, and only as far as needed.
+# A dialect's modules in tfrt.kernels are imported when a name of it is first looked up, and only as far as needed.
 _LIBRARIES: dict[str, tuple[str, ...]] = {
-    "tfrt": ("tfrt.kernels.scalar", "tfrt.kernels.control_flow"),
-    "tfrt_test": ("tfrt.kernels.test_async",),
-    "tfrt_model": ("tfrt.kernels.model",),
-    "tf": ("tfrt.kernels.model",),
+    "btf": ("btf",),
+    "coo": ("coo",),
+    "corert": ("corert_execution", "corert_handles", "devices"),
+    "corert_sync": ("corert_execution", "corert_handles"),
+    "eigen": ("eigen",),
+    "tf": ("model",),
+    "tf_sync": ("tf_sync",),
+    "tfrt": ("scalar", "control_flow", "devices"),
+    "tfrt_dht": ("dense",),
+    "tfrt_dht_sync": ("dense",),
+    "tfrt_model": ("model",),
+    "tfrt_native": ("testing.basic", "testing.asynchronous"),
+    "tfrt_sht": ("dense",),
+    "tfrt_sht_sync": ("dense",),
+    "tfrt_test": (
+        "testing.basic",
+        "testing.asynchronous",
+        "testing.lifetimes",
+        "testing.benchmark",
+        "testing.tensor_kernels",
+    ),
+    "ts": ("shapes",),
+    "vt": ("testing.lifetimes",),
 }
 _OLD_DIALECT_NAMES = {"dht": "tfrt_dht"}
 _declarations: dict[str, Declaration] = {}
@@ -78,7 +97,7 @@ def find(name: str) -> Declaration | None:
         dialect = name.partition(".")[0]
         for module in _LIBRARIES.get(dialect, ()):
             if name not in _declarations:
-                importlib.import_module(module)
+                importlib.import_module(f"tfrt.kernels.{module}")
         if name not in _declarations and dialect in _families and (made := _families[dialect](name)):
             _declarations.setdefault(name, made)
     return _declarations.get(name)

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfrt import _native
-from tfrt.backends.cpu.plan import PlanBuilder, has_planner
-from tfrt.corert.meta import Array, Meta
-from tfrt.corert.registry import OpDef, find_op
+from tfrt.backends.cpu.dispatch import make_dispatcher
+from tfrt.corert.registry import find_op
 from tfrt.errors import Error
-from tfrt.host.kernels import Binding, Environment, Kernel, Site, define
+from tfrt.host.kernels import Binding, Kernel, Site, define
 from tfrt.ir import registry
 from tfrt.ir.attributes import to_python
 from tfrt.ir.locations import Location, debug_name
@@ -22,33 +21,6 @@ REGION = "tfrt_model.region"
 
 def profile_label(op_name: str, location: Location) -> str:
     return f"{op_name} {debug_name(location) or ''}"
-
-
-class OpSite:
-    """One use of an op. The native dispatcher caches what `plan` returns, so a repeated call never comes back here."""
-
-    def __init__(self, definition: OpDef, attributes: dict[str, Any], environment: Environment, label: str) -> None:
-        self._definition = definition
-        self._attributes = attributes
-        self._environment = environment
-        self._label = label
-
-    def plan(self, arrays: Sequence[Array], is_constant: Sequence[bool]) -> _native.Value | None:
-        definition = self._definition
-        if not has_planner(definition.name):
-            return None
-        metas, keyed = list(map(Meta.of, arrays)), definition.shape_input_indices(len(arrays))
-        for index, meta in enumerate(metas):
-            if not is_constant[index] and index not in keyed:
-                meta.value = None
-        results, builder = definition.infer(metas, self._attributes), PlanBuilder(self._environment.threads)
-        views = results and builder.add_op(
-            definition, list(map(builder.input, metas)), self._attributes, results, self._label
-        )
-        return builder.finish(views, self._environment.arenas) if views else None
-
-    def evaluate(self, inputs: Sequence[Any], resources: _native.Resources) -> list[Any]:
-        return self._definition.evaluate(inputs, self._attributes, resources)
 
 
 def _declare_op(name: str) -> Kernel | None:
@@ -64,10 +36,8 @@ def _declare_op(name: str) -> Kernel | None:
             raise Error(f"expects {expected} results, but has {len(site.result_types)}")
         if definition.name == "Const":
             return "constant", [_native.constant_tensor(attributes["value"])]
-        label = profile_label(definition.name, site.locations(site.location_offset)).encode(errors="replace").decode()
-        op_site = OpSite(definition, attributes, site.environment, label)
-        shape_inputs = definition.shape_input_indices(len(site.argument_types))
-        return "dispatch", [_native.build_dispatcher(op_site, shape_inputs, f"{label} (NumPy)")]
+        label = profile_label(definition.name, site.locations(site.location_offset))
+        return "dispatch", [make_dispatcher(definition, attributes, len(site.argument_types), site.environment, label)]
 
     return Kernel(name, "*!t.tensor -> *!t.tensor {*: any}", bind=bind)
 

@@ -5,6 +5,7 @@ from tfrt.ops import (  # noqa: F401
     convolution,
     elementwise,
     fused,
+    gradients,
     image,
     linalg,
     normalization,

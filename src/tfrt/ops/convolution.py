@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tfrt.corert.meta import Array, Ints, Meta, common_dtype, integers, require_rank
+from tfrt.corert.meta import Array, Ints, Meta, common_dtype, require_rank
 from tfrt.corert.registry import op
 from tfrt.errors import Error
-from tfrt.ops.windows import Axis, from_nhwc, pad_image, spatial_pair, taps, to_nhwc, window_axes
+from tfrt.ops.windows import AXES, Axis, from_nhwc, pad_image, spatial_pair, taps, to_nhwc, window_axes
 
-_AXES = (0, 1, 2, 3)
 NO_DILATION = (1, 1, 1, 1)
 
 
@@ -40,13 +39,13 @@ def conv_metadata(input: Meta, filter: Meta, **geometry: Any) -> Meta:
 def _convolve(input: Array, filter: Array, **geometry: Any) -> Array:
     """A grouped convolution. Depthwise convolution is the case of one channel in a group."""
     axes, data_format = window_axes(input.shape, filter.shape[:2], **geometry), geometry["data_format"]
-    image, (depth, count) = input.transpose(to_nhwc(_AXES, data_format)), filter.shape[2:]
+    image, (depth, count) = input.transpose(to_nhwc(AXES, data_format)), filter.shape[2:]
     groups, pixels = image.shape[3] // depth, (len(image), axes[0].output, axes[1].output)
     total = np.zeros((groups, np.prod(pixels), count // groups), input.dtype)
     for i, j, view in taps(pad_image(image, axes, 0), axes):
         rows = view.reshape(total.shape[1], groups, depth).swapaxes(0, 1)
         total += rows @ filter[i, j].reshape(depth, groups, count // groups).swapaxes(0, 1)
-    return total.swapaxes(0, 1).reshape(*pixels, count).transpose(from_nhwc(_AXES, data_format))
+    return total.swapaxes(0, 1).reshape(*pixels, count).transpose(from_nhwc(AXES, data_format))
 
 
 @op("Conv2D", conv_metadata, kinds="if", ignored=("use_cudnn_on_gpu",), widens=True)
@@ -87,50 +86,6 @@ def depthwise_conv2d(
     return _convolve(input, grouped, strides=strides, padding=padding, dilations=dilations, **layout)
 
 
-def _backprop_input_metadata(input_sizes: Meta, filter: Meta, out_backprop: Meta, **geometry: Any) -> Meta:
-    input = Meta(common_dtype(filter, out_backprop), tuple(integers(input_sizes.array, "input_sizes")))
-    if min(input.shape, default=0) < 0 or filter.dtype.kind not in "if":
-        raise Error(f"the result must be a real tensor without negative sizes, but is {input}")
-    expected = conv_metadata(input, filter, **geometry)
-    if expected.shape != out_backprop.shape:
-        raise Error(f"out_backprop must be {expected} for an input of {input}, but is {out_backprop}")
-    return input
-
-
-@op(
-    "Conv2DBackpropInput",
-    _backprop_input_metadata,
-    shape_inputs=("input_sizes",),
-    ignored=("use_cudnn_on_gpu",),
-    widens=True,
-)
-def conv2d_backprop_input(
-    input_sizes: Array,
-    filter: Array,
-    out_backprop: Array,
-    *,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-    dilations: Ints = NO_DILATION,
-) -> Array:
-    shape = tuple(input_sizes.tolist())
-    layout: dict[str, Any] = {"explicit_paddings": explicit_paddings, "data_format": data_format}
-    height, width = axes = window_axes(
-        shape, filter.shape[:2], strides=strides, padding=padding, dilations=dilations, **layout
-    )
-    padded = pad_image(np.zeros(to_nhwc(shape, data_format), filter.dtype), axes, 0)
-    gradient, (depth, count) = out_backprop.transpose(to_nhwc(_AXES, data_format)), filter.shape[2:]
-    groups = padded.shape[3] // depth
-    rows = gradient.reshape(gradient.size // count, groups, count // groups).swapaxes(0, 1)
-    for i, j, view in taps(padded, axes):
-        weights = filter[i, j].reshape(depth, groups, count // groups).transpose(1, 2, 0)
-        view += (rows @ weights).swapaxes(0, 1).reshape(view.shape)
-    image = padded[:, height.before : height.before + height.input, width.before : width.before + width.input]
-    return image.transpose(from_nhwc(_AXES, data_format))
-
-
 def pool_axes(shape: Ints, *, ksize: Ints, **geometry: Any) -> tuple[Axis, Axis]:
     axes = window_axes(shape, spatial_pair(ksize, "ksize", geometry["data_format"]), **geometry)
     if any(max(axis.before, axis.after) >= axis.taps for axis in axes):
@@ -154,13 +109,13 @@ def max_pool(
     layout = {"explicit_paddings": explicit_paddings, "data_format": data_format}
     axes = pool_axes(input.shape, ksize=ksize, strides=strides, padding=padding, **layout)
     lowest = -np.inf if input.dtype.kind == "f" else np.iinfo(input.dtype).min
-    pooled = _pool(input.transpose(to_nhwc(_AXES, data_format)), axes, np.maximum, lowest)
-    return pooled.transpose(from_nhwc(_AXES, data_format))
+    pooled = _pool(input.transpose(to_nhwc(AXES, data_format)), axes, np.maximum, lowest)
+    return pooled.transpose(from_nhwc(AXES, data_format))
 
 
 @op("AvgPool", _pool_metadata, kinds="f", widens=True)
 def average_pool(value: Array, *, ksize: Ints, strides: Ints, padding: str, data_format: str = "NHWC") -> Array:
     axes = pool_axes(value.shape, ksize=ksize, strides=strides, padding=padding, data_format=data_format)
-    image = value.transpose(to_nhwc(_AXES, data_format))
+    image = value.transpose(to_nhwc(AXES, data_format))
     counts = _pool(np.ones((1, *image.shape[1:3], 1), image.dtype), axes, np.add, 0)
-    return np.divide(_pool(image, axes, np.add, 0), counts).transpose(from_nhwc(_AXES, data_format))
+    return np.divide(_pool(image, axes, np.add, 0), counts).transpose(from_nhwc(AXES, data_format))

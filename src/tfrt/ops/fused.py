@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 from tfrt.corert.meta import Array, Ints, Meta
 from tfrt.corert.registry import OpDef, find_op, op
 from tfrt.errors import Error
-from tfrt.ops import convolution, linalg
+from tfrt.ops import convolution, linalg, normalization
 from tfrt.ops.convolution import NO_DILATION
 
 T = TypeVar("T", bound=Meta | Array)
@@ -115,3 +115,41 @@ def _fused_convolution(name: str, metadata: Callable[..., Meta], convolve: Calla
 
 _fused_convolution("_FusedConv2D", convolution.conv_metadata, convolution.conv2d)
 _fused_convolution("_FusedDepthwiseConv2dNative", convolution.depthwise_metadata, convolution.depthwise_conv2d)
+
+
+def _batch_norm_steps(side_inputs: Sequence[object], activation_mode: str) -> Strings:
+    return ("Add",) * len(side_inputs) + (() if activation_mode == "Identity" else (activation_mode,))
+
+
+def _batch_norm_metadata(*inputs: Any, activation_mode: str, **attributes: Any) -> list[Meta]:
+    y, *others = normalization.batch_norm_metadata(*inputs[:5], **attributes)
+    return [_epilogue(OpDef.infer, y, inputs[5], _batch_norm_steps(inputs[5], activation_mode), 0.2), *others]
+
+
+@op(
+    "_FusedBatchNormEx",
+    _batch_norm_metadata,
+    kinds="f",
+    outputs=normalization.BATCH_NORM_OUTPUTS,
+    ignored=("num_side_inputs",),
+    widens=True,
+)
+def fused_batch_norm(
+    x: Array,
+    scale: Array,
+    offset: Array,
+    mean: Array,
+    variance: Array,
+    side_input: list[Array],
+    *,
+    epsilon: float = 0.0001,
+    exponential_avg_factor: float = 1.0,
+    activation_mode: str = "Identity",
+    data_format: str = "NHWC",
+    is_training: bool = True,
+) -> tuple[Array, ...]:
+    options: dict[str, Any] = {"epsilon": epsilon, "exponential_avg_factor": exponential_avg_factor}
+    y, *others = normalization.fused_batch_norm(
+        x, scale, offset, mean, variance, data_format=data_format, is_training=is_training, **options
+    )
+    return _epilogue(OpDef.evaluate, y, side_input, _batch_norm_steps(side_input, activation_mode), 0.2), *others

@@ -45,7 +45,7 @@ def batch_matmul(x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 
 
-def _explicit_terms(equation: str, shapes: list[Ints]) -> tuple[list[str], str]:
+def explicit_terms(equation: str, shapes: list[Ints]) -> tuple[list[str], str]:
     """The equation's terms, with each ellipsis spelt out in unused letters."""
     left, arrow, result = equation.replace(" ", "").partition("->")
     terms = left.split(",")
@@ -61,7 +61,7 @@ def _explicit_terms(equation: str, shapes: list[Ints]) -> tuple[list[str], str]:
 
 
 def _einsum_metadata(inputs: list[Meta], *, equation: str) -> Meta:
-    terms, result = _explicit_terms(equation, [tensor.shape for tensor in inputs])
+    terms, result = explicit_terms(equation, [tensor.shape for tensor in inputs])
     sizes: dict[str, int] = {}
     for term, tensor in zip(terms, inputs, strict=True):
         for label, size in zip(term, tensor.shape, strict=True):

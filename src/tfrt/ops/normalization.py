@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tfrt import dtypes
@@ -9,6 +11,8 @@ from tfrt.corert.meta import Array, Meta
 from tfrt.corert.registry import op
 from tfrt.errors import Error
 from tfrt.ops.elementwise import along_axis, channel_axis
+
+BATCH_NORM_OUTPUTS = ("y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3")
 
 
 def _softmax_metadata(logits: Meta) -> Meta:
@@ -33,25 +37,31 @@ def log_softmax(logits: Array) -> Array:
     return np.subtract(shifted, np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
 
 
-def _batch_norm_metadata(
-    x: Meta, *vectors: Meta, exponential_avg_factor: float, data_format: str, is_training: bool, epsilon: float
-) -> list[Meta]:
+def channel_vectors(x: Meta, vectors: Sequence[Meta], data_format: str) -> Meta:
+    """Checks that each of batch norm's vectors has a float32 for each channel, and returns what they then are."""
     if x.rank not in (4, 5):
         raise Error(f"x must have rank 4 or 5, but has shape {list(x.shape)}")
     channels = Meta(dtypes.FLOAT32, (x.shape[channel_axis(data_format, x.rank)],))
+    if any((vector.dtype, vector.shape) != (channels.dtype, channels.shape) for vector in vectors):
+        raise Error(
+            f"the per-channel inputs must be {channels} for an x of {x}, but are {', '.join(map(str, vectors))}"
+        )
+    return channels
+
+
+def batch_norm_metadata(
+    x: Meta, *vectors: Meta, exponential_avg_factor: float, data_format: str, is_training: bool, epsilon: float
+) -> list[Meta]:
     # Training with a factor of 1 does not read the running statistics, which may then be empty.
-    needed = 2 if is_training and exponential_avg_factor == 1 else 4
-    for name, vector in zip(("scale", "offset", "mean", "variance"), vectors[:needed], strict=False):
-        if (vector.dtype, vector.shape) != (channels.dtype, channels.shape):
-            raise Error(f"{name} must be {channels} for an x of {x}, but is {vector}")
+    channels = channel_vectors(x, vectors[: 2 if is_training and exponential_avg_factor == 1 else 4], data_format)
     return [Meta(x.dtype, x.shape), channels, channels, channels, channels, Meta(dtypes.FLOAT32, ())]
 
 
 @op(
     "FusedBatchNormV3",
-    _batch_norm_metadata,
+    batch_norm_metadata,
     kinds="f",
-    outputs=("y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3"),
+    outputs=BATCH_NORM_OUTPUTS,
     widens=True,
 )
 def fused_batch_norm(

@@ -13,6 +13,7 @@ from tfrt.errors import Error
 
 T = TypeVar("T")
 
+AXES = (0, 1, 2, 3)
 _LARGEST = 1 << 30
 
 
@@ -59,7 +60,6 @@ def _explicit_pairs(padding: str, explicit: Ints, data_format: str) -> Sequence[
 def window_axes(
     input_shape: Ints,
     window: Ints,
-    *,
     strides: Ints,
     padding: str,
     data_format: str,

@@ -5,9 +5,10 @@ from __future__ import annotations
 import time
 
 from tfrt.host.kernels import define_native
-from tfrt.host.python_kernels import Future, KernelContext, kernel
+from tfrt.host.python_kernels import Future, KernelContext, kernel, native_function
 from tfrt.kernels.control_flow import passes_all
 from tfrt.kernels.scalar import OPERANDS, write_line
+from tfrt.kernels.testing.basic import FAILURE
 
 _DELAY_SECONDS = 0.001
 
@@ -22,6 +23,7 @@ define_native(
 
 
 @kernel("tfrt_test.async_add.i32", "i32, i32 -> i32")
+@native_function("native_async_add", "i32, i32 -> i32")
 def async_add(context: KernelContext, a: int, b: int) -> Future:
     return context.submit(lambda: a + b)
 
@@ -56,3 +58,15 @@ def _sleep(microseconds: int) -> None:
 @kernel("tfrt_test.blocking.usleep", "i32 -> !tfrt.chain")
 def sleep(context: KernelContext, microseconds: int) -> Future:
     return context.submit(lambda: _sleep(microseconds))
+
+
+@native_function("native_async_sink", "i32, i32 -> !tfrt.chain")
+def async_sink(context: KernelContext, *_: int) -> Future:
+    return context.submit(lambda: None)
+
+
+@kernel("tfrt_test.report_error_async", "-> i32")
+@kernel("tfrt_test.report_error_concrete_async", "i32 -> i32")
+@kernel("tfrt_test.report_error_indirect_async", "i32 -> i32")
+def fail_later_unless_zero(context: KernelContext, value: int = 1) -> Future:
+    return context.submit(lambda: context.error(f"{FAILURE} asynchronously") if value else value)

@@ -1,0 +1,147 @@
+"""Op handlers: chains of places that can run an op by name. Each asks its fallback only for names that it lacks."""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from tfrt import tensors
+from tfrt.corert import op_attrs
+from tfrt.corert.meta import Meta
+from tfrt.corert.op_attrs import OpAttrs
+from tfrt.errors import Code, Error
+from tfrt.host.python_kernels import KernelContext
+from tfrt.host.tracing import Level, scope
+from tfrt.ir.attributes import to_python
+from tfrt.tensors import HostTensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(slots=True)
+class OpCall:
+    context: KernelContext
+    name: str
+    inputs: Sequence[HostTensor]
+    spare: Sequence[bool]  # for each input, whether nobody else holds it
+    attributes: OpAttrs
+    result_count: int
+    result: Meta | None = None  # what the op's metadata function gave
+
+    def attribute(self, name: str) -> Any:
+        if name not in self.attributes:
+            raise Error(f"{self.name} must have '{name}' attribute")
+        return to_python(self.attributes[name])
+
+
+class OpHandler:
+    name = "null"
+
+    def execute(self, call: OpCall) -> Sequence[Any]:
+        """The results, each a tensor or a future of one."""
+        raise Error(f"{call.name} was not supported by NullOpHandler.", Code.NOT_FOUND)
+
+
+class CpuOp(NamedTuple):
+    """Both functions take the call and then its inputs. `dispatch` returns a result, a list of them or None."""
+
+    dispatch: Callable[..., Any]
+    metadata: Callable[..., Meta] | None = None
+    accepts: tuple[str, ...] = ()  # kinds of tensor besides dense ones; scalar and COO tensors are otherwise made dense
+
+
+# Upper packages, which register their ops when a name with their prefix is first asked for.
+_LIBRARIES = {"tf": "tfrt.kernels.tf_ops", "tfrt_test": "tfrt.kernels.testing.ops"}
+_cpu_ops: dict[str, CpuOp] = {}
+_cpu_families: dict[str, Callable[[str], CpuOp | None]] = {}
+
+
+def cpu_op(*names: str, **options: Any) -> Callable[[F], F]:
+    def register(dispatch: F) -> F:
+        _cpu_ops.update(dict.fromkeys(names, CpuOp(dispatch, **options)))
+        return dispatch
+
+    return register
+
+
+def cpu_op_family(prefix: str, find: Callable[[str], CpuOp | None]) -> None:
+    _cpu_families[prefix] = find
+
+
+def _find_cpu_op(name: str) -> CpuOp | None:
+    prefix = name.partition(".")[0]
+    if prefix in _LIBRARIES and name not in _cpu_ops and prefix not in _cpu_families:
+        importlib.import_module(_LIBRARIES[prefix])
+    return _cpu_ops.get(name) or (_cpu_families[prefix](name) if prefix in _cpu_families else None)
+
+
+def _convert(tensor: HostTensor, accepts: Sequence[str]) -> HostTensor:
+    kind = tensors.kind_of(tensor)
+    if kind == "StringHost" and kind not in accepts:
+        raise Error(f"Cannot implictly convert {kind} to DenseHost")  # spelt as programs expect it
+    return tensor if kind in accepts else tensors.dense(tensor)
+
+
+class CpuOpHandler(OpHandler):
+    name = "cpu"
+
+    def __init__(self, fallback: OpHandler) -> None:
+        self._fallback = fallback
+
+    def execute(self, call: OpCall) -> Sequence[Any]:
+        op = _find_cpu_op(call.name)
+        if op is None:
+            return self._fallback.execute(call)
+        with scope(Level.DEFAULT, f"{call.name}#op_handler={self.name}#"):
+            inputs = [_convert(tensor, op.accepts) for tensor in call.inputs]
+            if op.metadata:
+                with scope(Level.VERBOSE, "RunMetadataFunction"):
+                    call.result = op.metadata(call, *inputs)
+            with scope(Level.VERBOSE, f"RunDispatch: {call.name}"):
+                returned = op.dispatch(call, *inputs)
+        results = returned if isinstance(returned, list) else [] if returned is None else [returned]
+        if len(results) != call.result_count:
+            raise Error(f"{call.name} has {len(results)} results, but is used with {call.result_count}")
+        return results
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+class LoggingOpHandler(OpHandler):
+    """Writes each op to standard error, and then delegates it."""
+
+    name = "logging"
+
+    def __init__(self, fallback: OpHandler, logs_tensors: bool) -> None:
+        self._fallback = fallback
+        self._logs_tensors = logs_tensors
+        self._numbers = itertools.count()
+
+    def execute(self, call: OpCall) -> Sequence[Any]:
+        number = next(self._numbers)
+        counts = f"{_counted(len(call.inputs), 'argument')}, {_counted(call.result_count, 'result')}"
+        attributes = op_attrs.describe(call.attributes) if call.attributes else "no attributes\n"
+        _log(f"[{number}] dispatch '{call.name}' {counts}, {attributes}")
+        if not self._logs_tensors:
+            return self._fallback.execute(call)
+        _log_tensors(number, "Input", call.inputs)
+        results = self._fallback.execute(call)
+        call.context.when_ready(results, lambda *ready: _log_tensors(number, "Output", ready))
+        return results
+
+
+def _log(text: str) -> None:
+    sys.stdout.flush()
+    sys.stderr.write(text)
+
+
+def _log_tensors(number: int, role: str, listed: Sequence[HostTensor]) -> None:
+    _log(
+        "".join(f"  {role} for [{number}] tensor {i}: {tensors.describe(tensor)}\n" for i, tensor in enumerate(listed))
+    )

@@ -1,0 +1,41 @@
+"""`btf`: reading a tensor from a file, as a blocking task."""
+
+from __future__ import annotations
+
+import os
+
+from tfrt import dtypes, tensors
+from tfrt.bef.btf import open_btf
+from tfrt.dtypes import DType
+from tfrt.errors import Code, Error
+from tfrt.host.python_kernels import Future, KernelContext, kernel
+from tfrt.kernels import families
+from tfrt.tensors import HostTensor
+
+
+def _read(path: str, index: int, expected: tuple[str, DType, int]) -> HostTensor:
+    try:
+        with open_btf(path) as reader:
+            tensor = reader.read(index)
+    except Error as error:
+        if error.code not in (Code.NOT_FOUND, Code.PERMISSION_DENIED):
+            raise
+        raise Error(f"failed to open file {path} for reading", error.code) from None
+    found = tensors.kind_of(tensor), dtypes.from_numpy(tensor.dtype), len(tensor.shape)
+    for what, wanted, actual in zip(("layout", "dtype", "rank"), expected, found, strict=True):
+        if wanted != actual:
+            raise Error(f"unexpected tensor {what} {actual} for tensor {index} of {path}. Expected {what} is {wanted}")
+    return tensor
+
+
+def _define(name: str, expected: tuple[str, DType, int]) -> None:
+    @kernel(name, "!tfrt.string, i32 -> !t.tensor")
+    def read(context: KernelContext, path: bytes, index: int) -> Future:
+        return context.submit(lambda: _read(os.fsdecode(path), index, expected))
+
+
+@families.for_each_dtype("iuf")
+def _define_readers(suffix: str, dtype: DType) -> None:
+    for rank in families.RANKS:
+        _define(f"btf.read_dense_tensor.{suffix}.{rank}", ("DenseHost", dtype, rank))
+        _define(f"btf.read_coo_tensor.{suffix}.{rank}", ("CooHost", dtype, rank))

@@ -1,0 +1,48 @@
+"""Devices, and moving a tensor handle to one or to another kind of tensor."""
+
+from __future__ import annotations
+
+from tfrt import tensors
+from tfrt.errors import Code, Error
+from tfrt.host.python_kernels import kernel
+from tfrt.kernels.scalar import OPERANDS
+from tfrt.tensors import CooTensor, HostTensor, ScalarTensor
+
+HOST_DEVICE = "CPU:0"
+
+
+@kernel("tfrt.get_device", "!tfrt.chain -> !tfrt.device {device_name: string}", syntax=OPERANDS)
+def get_device(*, device_name: bytes) -> str:
+    name = device_name.decode(errors="replace")
+    if name.rpartition("/device:")[2] != HOST_DEVICE:
+        raise Error(f"cannot find device {name}; the only one is {HOST_DEVICE}", Code.NOT_FOUND)
+    return HOST_DEVICE
+
+
+@kernel("corert.get_dst_tensor_type", "!corert.tensorhandle, !tfrt.device -> !tfrt.tensor_type", syntax=OPERANDS)
+def inferred_kind(handle: HostTensor, device: str) -> str:
+    return "StringHost" if tensors.kind_of(handle) == "StringHost" else "DenseHost"
+
+
+@kernel(
+    "corert.transfer", "!corert.tensorhandle, !tfrt.device, !tfrt.tensor_type -> !corert.tensorhandle", syntax=OPERANDS
+)
+def transfer(handle: HostTensor, device: str, kind: str) -> HostTensor:
+    source = tensors.kind_of(handle)
+    if source == kind:
+        return handle
+    if kind == "DenseHost" and source != "StringHost":
+        return tensors.dense(handle)
+    if kind == "ScalarHost" and isinstance(handle, CooTensor):
+        elements = handle.to_dense().reshape(-1)
+        if elements.size and (elements == elements[0]).all():
+            return ScalarTensor(handle.shape, elements[:1].reshape(()))
+        raise Error(f"a COO tensor of shape {list(handle.shape)} whose elements differ cannot become a scalar tensor")
+    raise Error(f"cannot find conversion function for [{source}]->[{kind}]", Code.UNIMPLEMENTED)
+
+
+@kernel(
+    "corert.transfer_inferred_tensortype", "!corert.tensorhandle, !tfrt.device -> !corert.tensorhandle", syntax=OPERANDS
+)
+def transfer_inferred(handle: HostTensor, device: str) -> HostTensor:
+    return transfer(handle, device, inferred_kind(handle, device))

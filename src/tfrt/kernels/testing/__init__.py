@@ -1,0 +1,1 @@
+"""`tfrt_test` and `vt`: the kernels and ops that test programs use."""

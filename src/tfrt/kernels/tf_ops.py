@@ -1,0 +1,62 @@
+"""Every registered op, as `tf.Name` on the CPU op handler."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tfrt import _native, dtypes, tensors
+from tfrt.backends.cpu.dispatch import run_op
+from tfrt.corert.handlers import CpuOp, OpCall, cpu_op_family
+from tfrt.corert.meta import broadcast_shapes
+from tfrt.corert.registry import OpDef, find_op
+from tfrt.host.python_kernels import KernelContext
+from tfrt.ir.attributes import to_python
+from tfrt.kernels import families
+from tfrt.tensors import HostTensor, ScalarTensor
+
+# On scalar tensors alone, these give a scalar tensor.
+_KEEP_SCALARS = ("AddV2", "Sub", "Mul", "RealDiv", "Less")
+
+
+def run_on_host_tensors(
+    request: _native.Request,
+    name: str,
+    inputs: Sequence[HostTensor],
+    attributes: Mapping[str, Any],
+    spare: Sequence[bool] = (),
+) -> list[Any]:
+    scalars = [tensor for tensor in inputs if isinstance(tensor, ScalarTensor)]
+    if name in _KEEP_SCALARS and scalars and len(scalars) == len(inputs):
+        (value,) = run_op(request, name, [scalar.value for scalar in scalars], attributes)
+        return [ScalarTensor(broadcast_shapes(*(scalar.shape for scalar in scalars)), value)]
+    arrays = list(map(tensors.dense, inputs))
+    if name == "ConcatV2":
+        # The original joins scalars as if they were vectors of one.
+        arrays[:-1] = [array.reshape(array.shape or 1) for array in arrays[:-1]]
+    return run_op(request, name, arrays, attributes, spare)
+
+
+def _dispatch(definition: OpDef, call: OpCall, *inputs: HostTensor) -> list[HostTensor]:
+    if definition.name == "Const":
+        return [families.copied(call.context, call.attribute("value"))]
+    given = {name: to_python(attribute) for name, attribute in call.attributes.items() if not name.startswith("_")}
+    # Types that an op does not declare follow from its inputs.
+    attributes = {
+        name: v for name, v in given.items() if name in definition.attributes or not isinstance(v, dtypes.DType)
+    }
+    return run_on_host_tensors(call.context.request, definition.name, inputs, attributes, call.spare)
+
+
+def _find(name: str) -> CpuOp | None:
+    definition = find_op(name.removeprefix("tf."))
+    return definition and CpuOp(functools.partial(_dispatch, definition), accepts=("ScalarHost", "StringHost"))
+
+
+cpu_op_family("tf", _find)
+
+
+def apply(context: KernelContext, name: str, *inputs: HostTensor, **attributes: Any) -> Any:
+    """An op's first result, for the kernels that are adapters onto ops."""
+    return run_on_host_tensors(context.request, name, inputs, attributes)[0]

@@ -17,7 +17,7 @@ struct DeferredDrops {
 DeferredDrops& deferred = *new DeferredDrops;
 
 nb::object ExceptionFromError(Error& error) {
-  const nb::object cause = error.exception ? nb::borrow(PythonObject::Of(*error.exception)) : nb::none();
+  const nb::object cause = error.cause ? nb::borrow(PythonObject::Of(*error.cause)) : nb::none();
   return nb::module_::import_("tfrt.errors")
       .attr("from_runtime")(static_cast<int>(error.code), nb::bytes(error.message.data(), error.message.size()),
                             ToPython(error.location), cause, Handle<Error>{Ref<Error>::Share(&error)});
@@ -89,7 +89,7 @@ Ref<Error> ErrorFromException(nb::handle exception) {
   const nb::object described = nb::module_::import_("tfrt.errors").attr("for_runtime")(exception);
   const auto message = nb::cast<nb::bytes>(described[1]);
   auto error = Make<Error>(static_cast<Code>(nb::cast<int>(described[0])), std::string(message.c_str(), message.size()));
-  error->exception = PythonObject::Wrap(exception);
+  if (const nb::object cause = described[2]; !cause.is_none()) error->cause = PythonObject::Wrap(cause);
   return error;
 }
 

@@ -29,8 +29,8 @@ struct Error : Object {
   Code code;
   std::string message;
   bool emitted = false;
-  Location location;       // set once, when the error is emitted
-  Ref<Foreign> exception;  // the Python exception that this came from, if any
+  Location location;   // set once, when the error is emitted
+  Ref<Foreign> cause;  // the Python exception behind it, if any
 };
 
 }  // namespace tfrt

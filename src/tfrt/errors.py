@@ -54,19 +54,17 @@ def from_os_error(error: OSError, action: str) -> Error:
     return Error(f"cannot {action}: {error.strerror or error}", codes.get(type(error), Code.FAILED_PRECONDITION))
 
 
-def for_runtime(exception: BaseException) -> tuple[int, bytes]:
-    """The code and message with which the native runtime carries an exception as a value."""
+def for_runtime(exception: BaseException) -> tuple[int, bytes, BaseException | None]:
+    """The code, message and cause with which the native runtime carries an exception as a value."""
     if isinstance(exception, Error):
-        code, message = exception.code, exception.message
-    else:
-        code = Code.RESOURCE_EXHAUSTED if isinstance(exception, MemoryError) else Code.UNKNOWN
-        message = f"{type(exception).__name__}: {exception}"
-    return int(code), message.encode(errors="backslashreplace")
+        return int(exception.code), exception.message.encode(errors="backslashreplace"), exception.__cause__
+    code = Code.RESOURCE_EXHAUSTED if isinstance(exception, MemoryError) else Code.UNKNOWN
+    return int(code), f"{type(exception).__name__}: {exception}".encode(errors="backslashreplace"), exception
 
 
 def from_runtime(code: int, message: bytes, location: object, cause: BaseException | None, origin: object) -> Error:
     """The exception for an error value of the native runtime."""
     error = Error(message.decode(errors="replace"), Code(code), location)
-    error.__cause__ = cause.__cause__ if isinstance(cause, Error) else cause
+    error.__cause__ = cause
     error._origin = origin
     return error

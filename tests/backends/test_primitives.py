@@ -98,6 +98,17 @@ def test_batch_matmul(a, b):
     check("BatchMatMulV2", randoms(*a).mT, randoms(*b).mT, constants=[1], adj_x=True, adj_y=True)
 
 
+@pytest.mark.parametrize(
+    "equation",
+    ["abc,cde->abde", "aecd,abcd->acbe", "acbe,aecd->abcd", "abcd,cde->abe", "b,b->", "a,c->ca", "ab,ab->ba"],
+)
+def test_einsum(equation):
+    sizes = dict(zip("abcde", (2, 7, 3, 17, 5), strict=True))
+    a, b = (randoms(*map(sizes.get, term), seed=seed) for seed, term in enumerate(equation.split("->")[0].split(",")))
+    check("Einsum", a, b, equation=equation)
+    check("Einsum", a, b, constants=[1], equation=equation)
+
+
 @settings(max_examples=200)
 @given(windows(), CHANNELS, CHANNELS, st.sampled_from([1, 1, 2, 3]), EPILOGUES, st.booleans())
 def test_convolution(window, depth, columns, groups, epilogue, constant):

@@ -112,6 +112,15 @@ ACCEPTED = [
         case("Conv2DBackpropInput", i([2, 7, 7, 3]), f(3, 3, 3, 4), f(2, size, size, 4), **window)
         for size, window in zip((7, 4, 2), WINDOWS, strict=True)
     ),
+    *(
+        case("Conv2DBackpropFilter", f(2, 7, 7, 3), i([3, 3, 3, 4]), f(2, size, size, 4), **window)
+        for size, window in zip((7, 4, 2), WINDOWS, strict=True)
+    ),
+    case("ReluGrad", f(16), EDGES),
+    *(
+        case("FusedBatchNormGradV3", f(2, 4, 5, 3), f(2, 4, 5, 3, seed=1), *STATISTICS[1:], f(), is_training=training)
+        for training in (False, True)
+    ),
     *(case("MaxPool", f(2, 9, 8, 5), ksize=[1, 3, 2, 1], **window) for window in (*WINDOWS, EXPLICIT)),
     *(case("AvgPool", f(2, 9, 8, 5), ksize=[1, 3, 2, 1], **window) for window in WINDOWS),
     *(
@@ -254,8 +263,8 @@ def test_numpy_implementation_and_executor_agree_with_tensorflow(name, inputs, a
     plain = definition.evaluate(flat(inputs), definition.bind_attributes(attributes))
     executed, _ = run_op(name, flat(inputs), attributes)
     assert len(plain) == len(executed) == len(expected)
-    # Batch norm's last three results are scratch space for its gradient.
-    for index in range(3 if name == "FusedBatchNormV3" else len(expected)):
+    # Batch norm's results after the third are scratch space.
+    for index in range(3 if name.startswith("FusedBatchNorm") else len(expected)):
         assert_same(plain[index], expected[index])
         assert_same(executed[index], expected[index])
 

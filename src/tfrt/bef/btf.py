@@ -50,10 +50,8 @@ class BtfReader:
 
     def read(self, index: int) -> NDArray[Any] | CooTensor:
         if not 0 <= index < len(self):
-            raise Error(
-                f"invalid tensor index {index} to read tensor from path {self._name} which contains {len(self)} tensors",
-                Code.OUT_OF_RANGE,
-            )
+            message = f"invalid tensor index {index}: '{self._name}' contains {len(self)} tensors"
+            raise Error(message, Code.OUT_OF_RANGE)
         self._file.seek(min(self._offsets[index], self._size))
         rank, code, layout = _HEADER.unpack(self._array("u1", (_HEADER.size,)).tobytes())
         if rank > MAX_RANK or code >= len(_DTYPES) or layout not in (_DENSE, _COO):

@@ -97,12 +97,13 @@ class _Reporter:
             self._sources[path] = lines, Expectations(path, lines)
         return self._sources[path]
 
-    def report(self, error: Error) -> None:
-        location = error.location if isinstance(error.location, Location) else UNKNOWN
-        diagnostic = Diagnostic(f"runtime error: {error.message}", location)
-        lines, expected = self._source(location.file) if isinstance(location, FileLocation) else ([], None)
-        if expected is None or not expected.accept(diagnostic):
-            self._fail(unexpected(diagnostic), lines)
+    def report(self, errors: Sequence[Error]) -> None:
+        for error in errors:
+            location = error.location if isinstance(error.location, Location) else UNKNOWN
+            diagnostic = Diagnostic(f"runtime error: {error.message}", location)
+            lines, expected = self._source(location.file) if isinstance(location, FileLocation) else ([], None)
+            if expected is None or not expected.accept(diagnostic):
+                self._fail(unexpected(diagnostic), lines)
 
     def finish(self) -> None:
         for lines, expected in self._sources.values():
@@ -135,8 +136,7 @@ def _execute() -> int:
                         function, loaded, _native.Request(host, _native.Resources(), threads), options.print_error_code
                     )
                 sink.drain()
-                for error in host.take_diagnostics():
-                    reporter.report(error)
+                reporter.report(host.take_diagnostics())
     reporter.finish()
     return int(_check_allocator(host, options.host_allocator_type) or reporter.failed)
 
@@ -150,7 +150,7 @@ def _load(data: bytes, threads: int, reporter: _Reporter) -> list[tuple[BefFunct
         # The original can locate an unknown kernel only in a file whose functions have no arguments or results.
         if isinstance(error, UnknownKernel) and any(f.type.inputs or f.type.results for f in bef.functions):
             error.location = None
-        reporter.report(error)
+        reporter.report([error])
         return None
     finally:
         gc.freeze()

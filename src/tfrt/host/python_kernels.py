@@ -65,8 +65,10 @@ class KernelContext:
         try:
             outcome = compute()
         except Exception as exception:
-            outcome = self.error(exception)
-        promise.resolve(outcome)
+            # Not through a variable: the traceback holds this frame, and the collector cannot see into the runtime.
+            promise.resolve(self.error(exception))
+        else:
+            promise.resolve(outcome)
 
     def submit(self, work: Callable[[], object], at_once: bool = False) -> Future:
         """The future of `work()`, run as a task that may block. `at_once` starts it even if all threads are stuck."""

@@ -77,18 +77,17 @@ def _bind_execute(site: Site) -> Binding:
     return bind_python(execute, site._replace(attributes={}), returns_chains=True)
 
 
-for _name, _chain, _pairs in (
-    ("corert.executeop", "", _PAIRS),
-    ("corert.executeop.seq", "!tfrt.chain, ", _PAIRS),
-    ("corert_sync.executeop", "", _PAIRS[:1]),
-):
-    define(
-        _name,
-        f"!corert.ophandler, {_chain}*{HANDLE} -> {_chain}*{HANDLE} {{op_name: string, {', '.join(f'{pairs}: list' for pairs in _pairs)}}}",
-        _bind_execute,
-        syntax=f"( %{' , %' * bool(_chain)} ) $op_name ( rest ) {' '.join(f'pairs({pairs})' for pairs in _pairs)} :result-count",
-        check=_check_pairs,
-    )
+def _define_execute(name: str, pairs: Sequence[str], is_sequenced: bool = False) -> None:
+    values = f"{'!tfrt.chain, ' * is_sequenced}*{HANDLE}"
+    kinds, dictionaries = ", ".join(f"{key}: list" for key in pairs), " ".join(f"pairs({key})" for key in pairs)
+    signature = f"!corert.ophandler, {values} -> {values} {{op_name: string, {kinds}}}"
+    syntax = f"( %{' , %' * is_sequenced} ) $op_name ( rest ) {dictionaries} :result-count"
+    define(name, signature, _bind_execute, syntax=syntax, check=_check_pairs)
+
+
+_define_execute("corert.executeop", _PAIRS)
+_define_execute("corert.executeop.seq", _PAIRS, is_sequenced=True)
+_define_execute("corert_sync.executeop", _PAIRS[:1])
 
 
 def _is_on_handles(types: Sequence[str]) -> bool:

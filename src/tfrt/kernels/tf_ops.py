@@ -51,7 +51,9 @@ def _dispatch(definition: OpDef, call: OpCall, *inputs: HostTensor) -> list[Host
 
 def _find(name: str) -> CpuOp | None:
     definition = find_op(name.removeprefix("tf."))
-    return definition and CpuOp(functools.partial(_dispatch, definition), accepts=("ScalarHost", "StringHost"))
+    if definition is None:
+        return None
+    return CpuOp(functools.partial(_dispatch, definition), accepts=("ScalarHost", "StringHost"))
 
 
 cpu_op_family("tf", _find)

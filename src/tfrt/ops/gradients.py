@@ -129,12 +129,13 @@ def batch_norm_gradient(
     """The reserved spaces are the mean and the variance that the forward pass used."""
     axis = channel_axis(data_format, x.ndim)
     others, count = tuple(set(range(x.ndim)) - {axis}), x.size // max(scale.size, 1)
-    gain, mean, variance = (
-        along_axis(v.astype(np.float64), axis, x.ndim) for v in (scale, reserve_space_1, reserve_space_2)
+    gain, mean, variance = (along_axis(vector, axis, x.ndim) for vector in (scale, reserve_space_1, reserve_space_2))
+    centred, inverse_deviation = x - mean, 1 / np.sqrt(variance + epsilon)
+    of_offset, covariance = (
+        terms.sum(others, np.float64, keepdims=True).astype(x.dtype) for terms in (y_backprop, y_backprop * centred)
     )
-    normalized = (x - mean) / np.sqrt(variance + epsilon)
-    of_offset = y_backprop.sum(others, np.float64, keepdims=True)
-    of_scale = (y_backprop * normalized).sum(others, keepdims=True)
-    # In training the statistics depend on x too.
-    through_x = y_backprop - (of_offset + normalized * of_scale) / count if is_training else y_backprop
-    return through_x * gain / np.sqrt(variance + epsilon), of_scale.ravel(), of_offset.ravel(), np.zeros(0), np.zeros(0)
+    through_x = y_backprop
+    if is_training:  # the statistics then depend on x too
+        through_x = y_backprop - of_offset / count - centred * (np.square(inverse_deviation) * (covariance / count))
+    of_x, of_scale = gain * inverse_deviation * through_x, covariance * inverse_deviation
+    return of_x, of_scale.ravel(), of_offset.ravel(), np.zeros(0), np.zeros(0)

@@ -25,6 +25,7 @@ test-wide: $(VENV)/extra-test
 lint: $(VENV)/extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror native/*/*
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

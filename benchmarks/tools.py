@@ -68,9 +68,7 @@ def time_start(folder: Path) -> None:
     )
     commands = {"ours": [BIN / "bef_executor", folder / "empty.bef"], "numpy": [sys.executable, "-c", "import numpy"]}
     ours, numpy = fastest(commands, 20).values()
-    print(
-        f"bef_executor on an empty program: {ours * 1e3:.0f} ms; import numpy: {numpy * 1e3:.0f} ms; {ours / numpy:.2f} times"
-    )
+    print(f"bef_executor starts in {ours * 1e3:.0f} ms, {ours / numpy:.2f} of the {numpy * 1e3:.0f} ms to import NumPy")
 
 
 if __name__ == "__main__":

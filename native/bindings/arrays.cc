@@ -31,12 +31,18 @@ uint8_t CodeOf(PyArray_Descr* descriptor) {
     return descriptor->type_num == DescriptorOf(kBfloat16Code)->type_num ? kBfloat16Code : 0;
   }
   switch (descriptor->kind) {
-    case 'b': return 5;
-    case 'u': return 1 + std::countr_zero(size);
-    case 'i': return 6 + std::countr_zero(size);
-    case 'f': return size == 2 ? 14 : size == 4 ? 10 : size == 8 ? 11 : 0;
-    case 'c': return size == 8 ? 12 : size == 16 ? 13 : 0;
-    default: return 0;
+    case 'b':
+      return 5;
+    case 'u':
+      return 1 + std::countr_zero(size);
+    case 'i':
+      return 6 + std::countr_zero(size);
+    case 'f':
+      return size == 2 ? 14 : size == 4 ? 10 : size == 8 ? 11 : 0;
+    case 'c':
+      return size == 8 ? 12 : size == 16 ? 13 : 0;
+    default:
+      return 0;
   }
 }
 

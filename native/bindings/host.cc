@@ -25,7 +25,7 @@ bool Enqueue(const Handle<Host>& host, nb::handle callback, bool at_once) {
   auto run = [callback = PythonObject::Wrap(callback)] {
     nb::gil_scoped_acquire gil;
     try {
-      PythonObject::Of(*callback)();
+      PythonObject::Of (*callback)();
     } catch (nb::python_error& error) {
       error.discard_as_unraisable("a task");
     }
@@ -59,8 +59,9 @@ void BindHost(nb::module_& module) {
           "__init__",
           [](HostHandle* self, int workers, int blocking_threads, int parallelism, bool caller_works,
              const std::string& allocator, size_t budget, bool keeps_diagnostics) {
-            Ref<WorkQueue> queue = workers ? MakeMultiThreadedQueue({workers, blocking_threads, parallelism, caller_works})
-                                           : MakeSingleThreadedQueue();
+            Ref<WorkQueue> queue = workers
+                                       ? MakeMultiThreadedQueue({workers, blocking_threads, parallelism, caller_works})
+                                       : MakeSingleThreadedQueue();
             new (self) HostHandle{Make<Host>(std::move(queue), MakeAllocator(allocator, budget), keeps_diagnostics)};
           },
           nb::arg("workers"), nb::arg("blocking_threads"), nb::arg("parallelism"), nb::arg("caller_works"),
@@ -103,26 +104,21 @@ void BindHost(nb::module_& module) {
              self->Find(name, found);
              return ToPython(found);
            })
-      .def("setdefault",
-           [](const ResourcesHandle& self, const std::string& name, nb::handle value) {
-             return ToPython(self->Insert(name, PythonObject::Wrap(value)).first);
-           })
+      .def("setdefault", [](const ResourcesHandle& self, const std::string& name,
+                            nb::handle value) { return ToPython(self->Insert(name, PythonObject::Wrap(value)).first); })
       .def("delete", [](const ResourcesHandle& self, const std::string& name) { self->Erase(name); })
       .def("clear", [](const ResourcesHandle& self) { self->Clear(); });
 
   nb::class_<RequestHandle>(module, "Request")
-      .def("__init__",
-           [](RequestHandle* self, const HostHandle& host, const ResourcesHandle& resources, int threads) {
-             new (self) RequestHandle{Make<Request>(host.ref, resources.ref, threads)};
-           })
+      .def("__init__", [](RequestHandle* self, const HostHandle& host, const ResourcesHandle& resources,
+                          int threads) { new (self) RequestHandle{Make<Request>(host.ref, resources.ref, threads)}; })
       .def_prop_ro("host", [](const RequestHandle& self) { return HostHandle{self->host}; })
       .def_prop_ro("resources", [](const RequestHandle& self) { return ResourcesHandle{self->resources}; })
       .def_prop_ro("threads", [](const RequestHandle& self) { return self->threads; })
       .def("cancel", [](const RequestHandle& self) { self->Cancel(); })
-      .def_prop_ro("cancellation",
-                   [](const RequestHandle& self) {
-                     return self->IsCancelled() ? ToPython(self->cancellation()) : nb::none();
-                   })
+      .def_prop_ro(
+          "cancellation",
+          [](const RequestHandle& self) { return self->IsCancelled() ? ToPython(self->cancellation()) : nb::none(); })
       .def("start_profile", [](const RequestHandle& self) { self->profile = Make<Profile>(); })
       .def("take_profile", [](const RequestHandle& self) {
         nb::list samples;
@@ -140,7 +136,8 @@ void BindHost(nb::module_& module) {
     const auto [events, dropped] = trace::Take();
     nb::list rows;
     for (const trace::Event& event : events) {
-      rows.append(nb::make_tuple(event.begins, nb::bytes(event.name.data(), event.name.size()), event.thread, event.nanoseconds));
+      rows.append(nb::make_tuple(event.begins, nb::bytes(event.name.data(), event.name.size()), event.thread,
+                                 event.nanoseconds));
     }
     return nb::make_tuple(rows, dropped);
   });

@@ -33,7 +33,10 @@ Plan::Step StepOf(nb::handle row, const std::string& instruction_set) {
   const cpu::PrimitiveEntry& primitive = FindPrimitive(instruction_set, nb::cast<std::string>(row[0]));
   const auto block = nb::cast<nb::bytes>(row[1]);
   if (block.size() != primitive.parameter_bytes) throw nb::value_error("the parameter block has the wrong size");
-  Plan::Step step{primitive.run, std::vector<int64_t>((block.size() + 7) / 8), {}, nb::cast<std::string>(row[3]),
+  Plan::Step step{primitive.run,
+                  std::vector<int64_t>((block.size() + 7) / 8),
+                  {},
+                  nb::cast<std::string>(row[3]),
                   nb::cast<double>(row[4])};
   std::memcpy(step.parameters.data(), block.c_str(), block.size());
   for (const auto& address : nb::cast<std::vector<std::optional<std::pair<uint32_t, size_t>>>>(row[2])) {
@@ -55,8 +58,8 @@ Value BuildPlan(const std::string& instruction_set, nb::list inputs, nb::list ou
     if (!tensor) throw nb::value_error("a plan's constants must be numeric arrays");
     // Holding the array itself keeps it in the cache of packed weights, and marks it as not the plan's to reuse.
     const Buffer& buffer = *tensor->buffer;
-    plan->constants.push_back(buffer.IsBorrowed() ? tensor->buffer
-                                                  : Buffer::Borrow(buffer.data(), buffer.size(), PythonObject::Wrap(array)));
+    plan->constants.push_back(
+        buffer.IsBorrowed() ? tensor->buffer : Buffer::Borrow(buffer.data(), buffer.size(), PythonObject::Wrap(array)));
   }
   for (nb::handle row : steps) plan->steps.push_back(StepOf(row, instruction_set));
   plan->arena_bytes = arena_bytes;

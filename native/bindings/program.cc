@@ -46,8 +46,10 @@ void Fill(Function& function, Program& program, nb::handle spec) {
   };
 
   for (size_t i = 0; i < users.size(); ++i) {
-    function.registers.push_back({uint32_t(users[i].size() + result_slots[i].size()), keep(users[i]), keep(result_slots[i])});
+    function.registers.push_back(
+        {uint32_t(users[i].size() + result_slots[i].size()), keep(users[i]), keep(result_slots[i])});
   }
+  function.frame_template.resize(function.results.size() * sizeof(void*) / sizeof(uint32_t));
   uint32_t next_register = function.argument_count;
   for (nb::handle row : spec.attr("kernels")) {
     Kernel& kernel = function.kernels.emplace_back();
@@ -61,7 +63,7 @@ void Fill(Function& function, Program& program, nb::handle spec) {
     kernel.stream = nb::cast<uint32_t>(row[6]);
     kernel.location = nb::cast<uint32_t>(row[7]);
     kernel.name = &*program.kernel_names.emplace(nb::cast<nb::str>(row[8]).c_str()).first;
-    function.operand_counts.push_back(kernel.operands.size());
+    function.frame_template.push_back(kernel.operands.size());
   }
 }
 
@@ -81,14 +83,15 @@ enum class Wait { kNo, kForResults, kForResultsOrCancellation };
 
 // Tensors that the caller could not safely keep or write, such as weights or its own inputs, come back read-only.
 // A sync function without results returns one if it fails: the error.
-nb::list Call(const FunctionHandle& self, const Handle<Request>& request, nb::sequence objects, Wait wait, uint32_t depth) {
+nb::list Call(const FunctionHandle& self, const Handle<Request>& request, nb::sequence objects, Wait wait,
+              uint32_t depth) {
   Values arguments, results(self.function->results.size());
   for (nb::handle object : objects) arguments.push_back(FromPython(object));
   if (arguments.size() != self.function->argument_count) throw nb::value_error("wrong number of arguments");
   {
     nb::gil_scoped_release release;
     Value failure;
-    self.function->Call(arguments, results.data(), {*request.ref, depth, &failure});
+    self.function->Call(arguments, results.data(), {*request.ref, depth, ThreadState::Current(), &failure});
     if (results.empty() && failure.IsError()) results.push_back(failure);
     for (Value& result : results) {
       wait == Wait::kNo ? void(Settle(result)) : request->Await(result, wait == Wait::kForResultsOrCancellation);
@@ -98,7 +101,8 @@ nb::list Call(const FunctionHandle& self, const Handle<Request>& request, nb::se
   nb::list outcomes;
   for (const Value& result : results) {
     const Tensor* tensor = result.As<Tensor>();
-    outcomes.append(tensor && wait != Wait::kNo ? ArrayFromTensor(*tensor, tensor->OwnsMemoryAlone()) : ToPython(result));
+    outcomes.append(tensor && wait != Wait::kNo ? ArrayFromTensor(*tensor, tensor->OwnsMemoryAlone())
+                                                : ToPython(result));
   }
   return outcomes;
 }
@@ -127,9 +131,10 @@ void RunPythonKernel(KernelFrame& frame) {
       for (const Function* callee : frame.kernel->functions) {
         functions.append(FunctionHandle{Ref<const Program>::Share(callee->program), callee});
       }
-      arguments.append(nb::make_tuple(Handle<Request>{Ref<Request>::Share(&request)}, functions, frame.caller.depth, held_once));
+      arguments.append(
+          nb::make_tuple(Handle<Request>{Ref<Request>::Share(&request)}, functions, frame.caller.depth, held_once));
       for (size_t i = 0; i < frame.argument_count(); ++i) arguments.append(ToPython(frame.argument(i)));
-      for (nb::handle result : PythonObject::Of(*frame.attribute(0).As<Foreign>())(*arguments)) {
+      for (nb::handle result : PythonObject::Of (*frame.attribute(0).As<Foreign>())(*arguments)) {
         results.push_back(FromPython(result));
       }
       if (results.size() != frame.kernel->result_count) {

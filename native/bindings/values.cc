@@ -48,7 +48,7 @@ void WhenReady(const Handle<AsyncValue>& future, const Handle<Host>& host, nb::h
     auto run = [callback, outcome] {
       nb::gil_scoped_acquire gil;
       try {
-        PythonObject::Of(*callback)(ToPython(outcome));
+        PythonObject::Of (*callback)(ToPython(outcome));
       } catch (nb::python_error& error) {
         error.discard_as_unraisable("a callback of an async value");
       }
@@ -88,7 +88,8 @@ Ref<Error> ErrorFromException(nb::handle exception) {
   if (nb::isinstance<Handle<Error>>(origin)) return nb::cast<Handle<Error>&>(origin).ref;
   const nb::object described = nb::module_::import_("tfrt.errors").attr("for_runtime")(exception);
   const auto message = nb::cast<nb::bytes>(described[1]);
-  auto error = Make<Error>(static_cast<Code>(nb::cast<int>(described[0])), std::string(message.c_str(), message.size()));
+  auto error =
+      Make<Error>(static_cast<Code>(nb::cast<int>(described[0])), std::string(message.c_str(), message.size()));
   if (const nb::object cause = described[2]; !cause.is_none()) error->cause = PythonObject::Wrap(cause);
   return error;
 }
@@ -126,15 +127,24 @@ nb::object ToPython(const Location& location) {
 
 nb::object ToPython(const Value& value) {
   switch (value.kind()) {
-    case Kind::kChain: return nb::none();
-    case Kind::kBool: return nb::bool_(value.AsBool());
-    case Kind::kInt: return nb::int_(value.AsInt());
-    case Kind::kFloat: return nb::float_(value.AsFloat());
-    case Kind::kFuture: return nb::cast(Handle<AsyncValue>{Ref<AsyncValue>::Share(value.As<AsyncValue>())});
-    case Kind::kError: return ExceptionFromError(*value.As<Error>());
-    case Kind::kTensor: return ArrayFromTensor(*value.As<Tensor>(), !value.As<Tensor>()->constant_id);
-    case Kind::kForeign: return nb::borrow(PythonObject::Of(*value.As<Foreign>()));
-    default: return nb::cast(Value(value));
+    case Kind::kChain:
+      return nb::none();
+    case Kind::kBool:
+      return nb::bool_(value.AsBool());
+    case Kind::kInt:
+      return nb::int_(value.AsInt());
+    case Kind::kFloat:
+      return nb::float_(value.AsFloat());
+    case Kind::kFuture:
+      return nb::cast(Handle<AsyncValue>{Ref<AsyncValue>::Share(value.As<AsyncValue>())});
+    case Kind::kError:
+      return ExceptionFromError(*value.As<Error>());
+    case Kind::kTensor:
+      return ArrayFromTensor(*value.As<Tensor>(), !value.As<Tensor>()->constant_id);
+    case Kind::kForeign:
+      return nb::borrow(PythonObject::Of(*value.As<Foreign>()));
+    default:
+      return nb::cast(Value(value));
   }
 }
 

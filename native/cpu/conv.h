@@ -145,7 +145,8 @@ struct ConvGroup {
       tile.taps = Min(p.block_taps, taps - tap);
       for (tile.first_k = 0; tile.first_k < p.depth; tile.first_k = tile.last_k) {
         tile.last_k = Min(p.depth, tile.first_k + p.block_depth);
-        const bool is_first = tap == 0 && tile.first_k == 0, is_last = tap + tile.taps == taps && tile.last_k == p.depth;
+        const bool is_first = tap == 0 && tile.first_k == 0,
+                   is_last = tap + tile.taps == taps && tile.last_k == p.depth;
         const float* next_weights = tile.weights + tile.taps * (tile.last_k - tile.first_k) * kPanelColumns;
         tile.activation = is_last ? &p.activation : nullptr;
         tile.start_stride = is_first ? 0 : p.output_stride;

@@ -19,20 +19,28 @@ constexpr int64_t kBlock = 512;
     if (i < count) StoreSome(to + i, apply(LoadSome(left + i, count - i), LoadSome(right + i, count - i)), count - i);
   };
   switch (opcode) {
-    case Opcode::kAdd: return loop([](Vec a, Vec b) { return a + b; });
-    case Opcode::kSubtract: return loop([](Vec a, Vec b) { return a - b; });
-    case Opcode::kMultiply: return loop([](Vec a, Vec b) { return a * b; });
-    case Opcode::kDivide: return loop([](Vec a, Vec b) { return a / b; });
-    case Opcode::kMaximum: return loop([](Vec a, Vec b) { return Maximum(a, b); });
-    case Opcode::kMinimum: return loop([](Vec a, Vec b) { return Minimum(a, b); });
-    case Opcode::kSquaredDifference: return loop([](Vec a, Vec b) { return (a - b) * (a - b); });
-    default: __builtin_unreachable();
+    case Opcode::kAdd:
+      return loop([](Vec a, Vec b) { return a + b; });
+    case Opcode::kSubtract:
+      return loop([](Vec a, Vec b) { return a - b; });
+    case Opcode::kMultiply:
+      return loop([](Vec a, Vec b) { return a * b; });
+    case Opcode::kDivide:
+      return loop([](Vec a, Vec b) { return a / b; });
+    case Opcode::kMaximum:
+      return loop([](Vec a, Vec b) { return Maximum(a, b); });
+    case Opcode::kMinimum:
+      return loop([](Vec a, Vec b) { return Minimum(a, b); });
+    case Opcode::kSquaredDifference:
+      return loop([](Vec a, Vec b) { return (a - b) * (a - b); });
+    default:
+      __builtin_unreachable();
   }
 }
 
 // Writes out `count` elements of a broadcast input, from flat position `first`. `to` has a vector to spare.
-void Broadcast(const ElementwiseParameters& p, const int64_t* strides, const float* input, int64_t first,
-               int64_t count, float* to) {
+void Broadcast(const ElementwiseParameters& p, const int64_t* strides, const float* input, int64_t first, int64_t count,
+               float* to) {
   const int64_t length = p.shape[p.rank - 1];
   RowCursor row(p.rank, p.shape, strides, first / length);
   for (int64_t column = first % length; count > 0; column = 0, row.Next()) {
@@ -68,7 +76,8 @@ void Elementwise(const ElementwiseParameters& p, void* const* operands, const Th
       }
       for (int64_t i = 0; i < p.instruction_count; ++i) {
         const Instruction& step = p.instructions[i];
-        float* to = i + 1 < p.instruction_count ? storage[step.result] : static_cast<float*>(operands[p.input_count]) + at;
+        float* to =
+            i + 1 < p.instruction_count ? storage[step.result] : static_cast<float*>(operands[p.input_count]) + at;
         step.function.opcode < Opcode::kAdd
             ? ApplyUnary(step.function, registers[step.left], to, count)
             : ApplyBinary(step.function.opcode, registers[step.left], registers[step.right], to, count);

@@ -50,7 +50,8 @@ TFRT_INLINE Vec Log(Vec x) {
   const IntVec exponent = (Bits(Abs(x)) - Bits(Splat(0.70710678f))) >> 23;
   const Vec m = FromBits(Bits(Abs(x)) - (exponent << 23)), s = (m - 1) / (m + 1);
   const Vec whole = __builtin_convertvector(exponent, Vec);
-  const Vec result = whole * kLn2High + (s * Polynomial(s * s, 2.f, 2.f / 3, 2.f / 5, 2.f / 7, 2.f / 9) + whole * kLn2Low);
+  const Vec result =
+      whole * kLn2High + (s * Polynomial(s * s, 2.f, 2.f / 3, 2.f / 5, 2.f / 7, 2.f / 9) + whole * kLn2Low);
   const Vec special = x == 0 ? Splat(-kInfinity) : x < 0 ? Splat(__builtin_nanf("")) : x;
   return (x > 0) & (x < kInfinity) ? result : special;
 }
@@ -87,23 +88,40 @@ template <class Visit>
 TFRT_INLINE void WithUnary(const Unary& function, Visit visit) {
   const Vec a = Splat(function.a), b = Splat(function.b);
   switch (function.opcode) {
-    case Opcode::kClamp: return visit([=](Vec x) { return Clamp(x, a, b); });
-    case Opcode::kLeakyRelu: return visit([=](Vec x) { return x > 0 ? x : x * a; });
-    case Opcode::kElu: return visit([=](Vec x) { return x < 0 ? a * Expm1(x) : b * x; });
-    case Opcode::kNegate: return visit([](Vec x) { return -x; });
-    case Opcode::kAbs: return visit([](Vec x) { return Abs(x); });
-    case Opcode::kSquare: return visit([](Vec x) { return x * x; });
-    case Opcode::kSqrt: return visit([](Vec x) { return Sqrt(x); });
-    case Opcode::kRsqrt: return visit([](Vec x) { return 1 / Sqrt(x); });
-    case Opcode::kReciprocal: return visit([](Vec x) { return 1 / x; });
-    case Opcode::kExp: return visit([](Vec x) { return Exp(x); });
-    case Opcode::kLog: return visit([](Vec x) { return Log(x); });
-    case Opcode::kSigmoid: return visit([](Vec x) { return Sigmoid(x); });
-    case Opcode::kSwish: return visit([](Vec x) { return x * Sigmoid(x); });
-    case Opcode::kTanh: return visit([](Vec x) { return Tanh(x); });
-    case Opcode::kErf: return visit([](Vec x) { return Erf(x); });
-    case Opcode::kErfc: return visit([](Vec x) { return Erfc(x); });
-    default: __builtin_unreachable();
+    case Opcode::kClamp:
+      return visit([=](Vec x) { return Clamp(x, a, b); });
+    case Opcode::kLeakyRelu:
+      return visit([=](Vec x) { return x > 0 ? x : x * a; });
+    case Opcode::kElu:
+      return visit([=](Vec x) { return x < 0 ? a * Expm1(x) : b * x; });
+    case Opcode::kNegate:
+      return visit([](Vec x) { return -x; });
+    case Opcode::kAbs:
+      return visit([](Vec x) { return Abs(x); });
+    case Opcode::kSquare:
+      return visit([](Vec x) { return x * x; });
+    case Opcode::kSqrt:
+      return visit([](Vec x) { return Sqrt(x); });
+    case Opcode::kRsqrt:
+      return visit([](Vec x) { return 1 / Sqrt(x); });
+    case Opcode::kReciprocal:
+      return visit([](Vec x) { return 1 / x; });
+    case Opcode::kExp:
+      return visit([](Vec x) { return Exp(x); });
+    case Opcode::kLog:
+      return visit([](Vec x) { return Log(x); });
+    case Opcode::kSigmoid:
+      return visit([](Vec x) { return Sigmoid(x); });
+    case Opcode::kSwish:
+      return visit([](Vec x) { return x * Sigmoid(x); });
+    case Opcode::kTanh:
+      return visit([](Vec x) { return Tanh(x); });
+    case Opcode::kErf:
+      return visit([](Vec x) { return Erf(x); });
+    case Opcode::kErfc:
+      return visit([](Vec x) { return Erfc(x); });
+    default:
+      __builtin_unreachable();
   }
 }
 

@@ -10,9 +10,29 @@ constexpr int kMaxRank = 8, kMaxInputs = 12, kMaxInstructions = 32, kMaxRegister
 constexpr int kTileRows = 6, kMaxRowPointers = 4096;
 
 enum class Opcode : int64_t {
-  kClamp, kLeakyRelu, kElu, kNegate, kAbs, kSquare, kSqrt, kRsqrt, kReciprocal, kExp, kLog, kSigmoid, kSwish, kTanh,
-  kErf, kErfc,
-  kAdd, kSubtract, kMultiply, kDivide, kMaximum, kMinimum, kSquaredDifference,
+  kClamp,
+  kLeakyRelu,
+  kElu,
+  kNegate,
+  kAbs,
+  kSquare,
+  kSqrt,
+  kRsqrt,
+  kReciprocal,
+  kExp,
+  kLog,
+  kSigmoid,
+  kSwish,
+  kTanh,
+  kErf,
+  kErfc,
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kMaximum,
+  kMinimum,
+  kSquaredDifference,
 };
 
 struct Unary {

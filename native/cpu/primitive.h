@@ -28,8 +28,8 @@ struct PrimitiveEntry {
 
 struct InstructionSet {
   const char* name;
-  int lanes;          // floats in a vector
-  int panel_columns;  // the width of a panel of packed weights
+  int lanes;                         // floats in a vector
+  int panel_columns;                 // the width of a panel of packed weights
   const PrimitiveEntry* primitives;  // ends with a null name
 };
 

@@ -42,7 +42,8 @@ template <class Combine>
 float ReduceRow(const float* row, int64_t length) {
   const int64_t whole = length / kLanes;
   Vec partial = ReduceVectors<Combine>(row, whole, kLanes, kLanes);
-  if (length % kLanes) partial = Combine()(partial, LoadSome(row + whole * kLanes, length % kLanes, Combine::kIdentity));
+  if (length % kLanes)
+    partial = Combine()(partial, LoadSome(row + whole * kLanes, length % kLanes, Combine::kIdentity));
   return FoldLanes(partial, Combine());
 }
 
@@ -77,7 +78,8 @@ void Softmax(const SoftmaxParameters& p, void* const* operands, const Threads& t
       const float* from = static_cast<const float*>(operands[0]) + row * p.length;
       float* to = static_cast<float*>(operands[1]) + row * p.length;
       const auto map = [&](const float* source, auto apply) {
-        for (int64_t i = 0; i < p.length; i += kLanes) StoreSome(to + i, apply(LoadSome(source + i, p.length - i)), p.length - i);
+        for (int64_t i = 0; i < p.length; i += kLanes)
+          StoreSome(to + i, apply(LoadSome(source + i, p.length - i)), p.length - i);
       };
       const float largest = ReduceRow<MaximumOf>(from, p.length);
       map(from, [&](Vec x) { return Exp(x - largest); });

@@ -72,7 +72,8 @@ void ParallelFor(const Threads& threads, int64_t count, const Body& body) {
 // Calls body(first, last) on consecutive ranges of at most `grain` items.
 template <class Body>
 void ParallelRanges(const Threads& threads, int64_t count, int64_t grain, const Body& body) {
-  ParallelFor(threads, CeilDiv(count, grain), [&](int64_t task) { body(task * grain, Min(count, (task + 1) * grain)); });
+  ParallelFor(threads, CeilDiv(count, grain),
+              [&](int64_t task) { body(task * grain, Min(count, (task + 1) * grain)); });
 }
 
 }  // namespace

@@ -42,7 +42,8 @@ struct WindowRow {
       }
     }
     TFRT_UNROLL for (int v = 0; v < kVectors; ++v) {
-      if constexpr (kWindow == Window::kAverage) sums[v] /= static_cast<float>((ys.last - ys.first) * (xs.last - xs.first));
+      if constexpr (kWindow == Window::kAverage)
+        sums[v] /= static_cast<float>((ys.last - ys.first) * (xs.last - xs.first));
       if (residual) sums[v] += LoadSome(residual + at + channel + v * kLanes, lanes);
       StoreSome(output + at + channel + v * kLanes, Clamp(sums[v], low, high), lanes);
     }

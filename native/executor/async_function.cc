@@ -2,6 +2,7 @@
 // belongs to the current stream, and otherwise in a task for its own stream.
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "executor/function.h"
 #include "host/thread_state.h"
@@ -15,7 +16,7 @@ constexpr uint32_t kNone = ~0u;
 class Frame {
  public:
   static void Run(const Function& function, std::span<Value> arguments, Value* results, Caller caller) {
-    ThreadState& thread = ThreadState::Current();
+    ThreadState& thread = caller.thread;
     Frame* frame = new (thread.TakeBlock(Bytes(function))) Frame(function, caller);
     Ready ready(thread, function.root_stream);
     for (uint32_t kernel : function.sources) frame->Schedule(kernel, ready);
@@ -24,7 +25,7 @@ class Frame {
       frame->Define(i, ready);
     }
     frame->Drain(ready);
-    if (frame->holders_.load(std::memory_order_relaxed) > 1) frame->CountAsUnfinished();
+    if (frame->holders_.load(std::memory_order_relaxed) > 1) frame->OutliveCall(caller);
     frame->Collect(results);
     frame->Release(thread);
   }
@@ -46,30 +47,33 @@ class Frame {
   }
 
   Frame(const Function& function, Caller caller)
-      : call_(function, caller),
+      : function_(function),
+        request_(caller.request),
+        depth_(caller.depth),
         kernels_(function.kernels.data()),
+        register_infos_(function.registers.data()),
         registers_(reinterpret_cast<Value*>(this + 1)),
         result_slots_(reinterpret_cast<AsyncValue**>(registers_ + function.registers.size())),
         missing_(reinterpret_cast<uint32_t*>(result_slots_ + function.results.size())),
         links_(missing_ + function.kernels.size()) {
-    std::fill_n(result_slots_, function.results.size(), nullptr);
-    std::copy(function.operand_counts.begin(), function.operand_counts.end(), missing_);
+    std::memcpy(result_slots_, function.frame_template.data(), function.frame_template.size() * sizeof(uint32_t));
   }
 
-  // Recursion through tasks spreads in breadth, and would fill the memory long before it got deep.
-  void CountAsUnfinished() {
-    is_counted_ = true;
-    const uint32_t count = call_.request->unfinished_calls.fetch_add(1, std::memory_order_relaxed);
+  // Until now the caller has kept the program and the request alive.
+  void OutliveCall(Caller caller) {
+    survivor_.emplace(function_, caller);
+    // Recursion through tasks spreads in breadth, and would fill the memory long before it got deep.
+    const uint32_t count = request_.unfinished_calls.fetch_add(1, std::memory_order_relaxed);
     if (count >= Function::kMaxUnfinishedCalls) {
-      call_.function.CancelAsRunaway(*call_.request, "too many calls are unfinished", count);
+      function_.CancelAsRunaway(request_, "too many calls are unfinished", count);
     }
   }
 
   void Retain() { holders_.fetch_add(1, std::memory_order_relaxed); }
   void Release(ThreadState& thread) {
     if (holders_.load(std::memory_order_acquire) != 1 && holders_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
-    if (is_counted_) call_.request->unfinished_calls.fetch_sub(1, std::memory_order_relaxed);
-    const size_t bytes = Bytes(call_.function);
+    if (survivor_) request_.unfinished_calls.fetch_sub(1, std::memory_order_relaxed);
+    const size_t bytes = Bytes(function_);
     this->~Frame();
     thread.ReturnBlock(this, bytes);
   }
@@ -81,7 +85,7 @@ class Frame {
 
   // The register has just been written, and holds one reference.
   [[gnu::always_inline]] void Define(uint32_t index, Ready& ready) {
-    const Register& info = call_.function.registers[index];
+    const Register& info = register_infos_[index];
     Value& value = registers_[index];
     if (value.IsCounted()) {
       if (info.uses && !Settle(value)) return DefineLater(index, ready.stream);
@@ -118,7 +122,7 @@ class Frame {
   }
 
   void Collect(Value* results) {
-    const std::vector<uint32_t>& returned = call_.function.results;
+    const std::vector<uint32_t>& returned = function_.results;
     for (size_t i = 0; i < returned.size(); ++i) {
       std::atomic_ref slot(result_slots_[i]);
       if (slot.load(std::memory_order_acquire) != Delivered()) {
@@ -135,29 +139,35 @@ class Frame {
   }
 
   void Drain(Ready& ready) {
-    KernelFrame frame(call_.function, registers_, call_.caller());
+    KernelFrame frame(function_, registers_, {request_, depth_, ready.thread});
     while (true) {
       if (ready.outside.size() != ready.outside_base) Distribute(ready);
       if (ready.top == kNone) return;
       const Kernel& kernel = kernels_[ready.top];
       frame.kernel = &kernel;
-      if (!SkipIfFailed(frame)) frame.Run();
+      // Unboxed operands are neither errors nor references, which spares scalar kernels two passes over them.
+      Kind highest = Kind::kChain;
+      for (uint32_t operand : kernel.operands) highest = std::max(highest, registers_[operand].kind());
+      const bool has_objects = highest >= Kind::kFuture;
+      if (!(has_objects || frame.caller.request.IsCancelled()) || !SkipIfFailed(frame)) frame.Run();
       // The rest of the stream moves with the kernel, which keeps its order.
-      if (frame.yielded) return call_.request->host->queue->EnqueueBlocking(StreamTask(ready.stream, ready.top));
+      if (frame.yielded) return request_.host->queue->EnqueueBlocking(StreamTask(ready.stream, ready.top));
       ready.top = links_[ready.top];
-      for (uint32_t operand : kernel.operands) registers_[operand].DropUse();
+      if (has_objects) {
+        for (uint32_t operand : kernel.operands) registers_[operand].DropUse();
+      }
       for (uint32_t i = 0; i < kernel.result_count; ++i) Define(kernel.first_result + i, ready);
     }
   }
 
   // The last failed operand wins, and any wins over cancellation.
-  bool SkipIfFailed(const KernelFrame& frame) const {
+  [[gnu::noinline]] bool SkipIfFailed(const KernelFrame& frame) const {
     const Value* error = nullptr;
     for (uint32_t operand : frame.kernel->operands) {
       if (registers_[operand].IsError()) error = registers_ + operand;
     }
-    if (!error && !call_.request->IsCancelled()) return false;
-    frame.SetAllResults(error ? *error : call_.request->cancellation());
+    if (!error && !request_.IsCancelled()) return false;
+    frame.SetAllResults(error ? *error : request_.cancellation());
     return true;
   }
 
@@ -167,6 +177,14 @@ class Frame {
     const auto stream_of = [this](uint32_t kernel) { return kernels_[kernel].stream; };
     const auto first = outside.begin() + ready.outside_base;
     auto last = outside.end();
+    if (last - first == 1) {
+      const uint32_t kernel = *first;
+      outside.pop_back();
+      links_[kernel] = kNone;
+      if (ready.top != kNone) return request_.host->queue->Enqueue(StreamTask(stream_of(kernel), kernel));
+      ready.stream = stream_of(ready.top = kernel);
+      return;
+    }
     if (ready.top == kNone) {
       ready.stream = stream_of(*first);
       last = std::partition(first, last, [&](uint32_t kernel) { return stream_of(kernel) != ready.stream; });
@@ -180,7 +198,7 @@ class Frame {
       const uint32_t stream = stream_of(outside[i]);
       uint32_t top = kNone;
       for (; i < end && stream_of(outside[i]) == stream; ++i) links_[outside[i]] = std::exchange(top, outside[i]);
-      call_.request->host->queue->Enqueue(StreamTask(stream, top));
+      request_.host->queue->Enqueue(StreamTask(stream, top));
     }
     outside.resize(ready.outside_base);
   }
@@ -196,14 +214,17 @@ class Frame {
     return {run, this, uint64_t{stream} << 32 | top};
   }
 
-  const Continuation call_;
+  const Function& function_;
+  Request& request_;
+  const uint32_t depth_;
   const Kernel* const kernels_;
+  const Register* const register_infos_;
   Value* const registers_;
   AsyncValue** const result_slots_;
   uint32_t* const missing_;  // for each kernel, the operands not yet available
   uint32_t* const links_;    // for each ready kernel, the one below it on its stack
   std::atomic<uint32_t> holders_{1};
-  bool is_counted_ = false;
+  std::optional<Continuation> survivor_;
 };
 
 }  // namespace

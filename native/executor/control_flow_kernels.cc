@@ -94,6 +94,7 @@ class Loop {
   // Runs turns until the loop ends (true) or must wait for blocker_ (false).
   bool Advance() {
     Values outcomes(body_.function.results.size());
+    const Caller caller = body_.caller();
     while (Settle(condition_)) {
       if (condition_.IsError()) return FailWith(condition_);
       if (!condition_.AsBool()) return true;
@@ -104,8 +105,8 @@ class Loop {
         turns_ahead_ = 0;
       }
       ++turns_ahead_;
-      as_tasks_ ? body_.function.CallLater(carried_, outcomes.data(), body_.caller(), false)
-                : body_.function.Call(carried_, outcomes.data(), body_.caller());
+      as_tasks_ ? body_.function.CallLater(carried_, outcomes.data(), caller, false)
+                : body_.function.Call(carried_, outcomes.data(), caller);
       std::move(outcomes.begin(), outcomes.begin() + carried_.size(), carried_.begin());
       condition_ = turns_left_ ? Value::Bool(--*turns_left_ > 0) : std::move(outcomes[carried_.size()]);
     }

@@ -89,7 +89,8 @@ void Dispatcher::RunKernel(KernelFrame& frame) {
   Values results(frame.kernel->result_count);
   Ref<Error> error;
   Request& request = frame.caller.request;
-  frame.yielded = !frame.attribute(0).As<Dispatcher>()->Run(operands, results, error, request, request.MayEnterPython());
+  frame.yielded =
+      !frame.attribute(0).As<Dispatcher>()->Run(operands, results, error, request, request.MayEnterPython());
   if (!frame.yielded) Finish(frame, results, std::move(error));
 }
 

@@ -14,7 +14,8 @@ class Dispatcher : public Object {
   explicit Dispatcher(std::vector<uint32_t> shape_inputs) : shape_inputs_(std::move(shape_inputs)) {}
 
   // Sets the results or the error. False, with nothing done, if that would take Python and may not.
-  bool Run(const Operands& operands, std::span<Value> results, Ref<Error>& error, Request& request, bool may_enter_python);
+  bool Run(const Operands& operands, std::span<Value> results, Ref<Error>& error, Request& request,
+           bool may_enter_python);
 
   // The kernel of an op whose first attribute is its dispatcher.
   static void RunKernel(KernelFrame& frame);

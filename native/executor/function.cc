@@ -13,11 +13,10 @@ constexpr uint32_t kCallsPerPoll = 1 << 14;
 
 // Continues on a new thread, which this one waits for. Unlike a task, that keeps recursion depth first.
 bool CallOnFreshStack(const Function& function, std::span<Value> arguments, Value* results, Caller caller) {
-  const bool is_compute_worker = ThreadState::Current().is_compute_worker;
   try {
     std::thread([&] {
-      ThreadState::Current().is_compute_worker = is_compute_worker;
-      function.Call(arguments, results, caller);
+      ThreadState::Current().is_compute_worker = caller.thread.is_compute_worker;
+      function.Call(arguments, results, {caller.request, caller.depth, ThreadState::Current(), caller.failure});
     }).join();
   } catch (const std::system_error&) {
     return false;
@@ -60,7 +59,7 @@ void Function::CallLater(std::span<Value> arguments, Value* results, Caller call
 }
 
 void Function::Call(std::span<Value> arguments, Value* results, Caller caller) const {
-  ThreadState& thread = ThreadState::Current();
+  ThreadState& thread = caller.thread;
   if (++thread.calls_since_poll % kCallsPerPoll == 0) caller.request.Poll();
   if (caller.depth >= kMaxDepth || thread.StackIsLow()) [[unlikely]] {
     if (caller.depth < kMaxDepth && CallOnFreshStack(*this, arguments, results, caller)) return;
@@ -68,7 +67,7 @@ void Function::Call(std::span<Value> arguments, Value* results, Caller caller) c
     std::uninitialized_fill_n(results, this->results.size(), caller.request.cancellation());
     return;
   }
-  if (!is_sync) return RunAsync(arguments, results, {caller.request, caller.depth + 1});
+  if (!is_sync) return RunAsync(arguments, results, {caller.request, caller.depth + 1, thread});
   if (may_block && !caller.request.MayEnterPython()) {
     return CallLater(arguments, results, caller, true);
   }
@@ -80,11 +79,11 @@ void Function::Call(std::span<Value> arguments, Value* results, Caller caller) c
 
 // The first error skips every later kernel and becomes every result.
 void Function::RunSync(std::span<Value> arguments, Value* outputs, Caller caller) const {
-  ThreadState& thread = ThreadState::Current();
+  ThreadState& thread = caller.thread;
   const size_t bytes = registers.size() * sizeof(Value);
   auto* values = static_cast<Value*>(thread.TakeBlock(bytes));
   Value failure;
-  KernelFrame frame(*this, values, {caller.request, caller.depth + 1, &failure});
+  KernelFrame frame(*this, values, {caller.request, caller.depth + 1, thread, &failure});
   const auto define = [&](uint32_t index) {
     if (values[index].IsFuture()) caller.request.Await(values[index], true);
     if (values[index].IsError() && !failure.IsError()) failure = values[index];

@@ -37,6 +37,7 @@ struct Register {
 struct Caller {
   Request& request;
   uint32_t depth;
+  ThreadState& thread = ThreadState::Current();  // passed along, since looking it up is a call in a shared library
   Value* failure = nullptr;  // where a sync function that runs at once leaves its error, as it may have no results
 };
 
@@ -57,7 +58,8 @@ class Function {
   bool may_block;  // a sync function that a compute worker must not run
   uint32_t argument_count, root_stream;
   std::vector<Kernel> kernels;
-  std::vector<uint32_t> operand_counts;  // a new frame's copy counts down from these
+  // How an async frame starts: a null pointer for each result, then each kernel's count of operands.
+  std::vector<uint32_t> frame_template;
   std::vector<Register> registers;
   std::vector<uint32_t> sources;  // kernels without operands
   std::vector<uint32_t> results;
@@ -84,7 +86,7 @@ class KernelFrame {
 
   size_t argument_count() const { return kernel->arguments.size(); }
   const Value& argument(size_t index) const { return registers_[kernel->arguments[index]]; }
-  void CopyArguments(size_t first, Values& copies) const {
+  [[gnu::always_inline]] void CopyArguments(size_t first, Values& copies) const {
     for (size_t i = first; i < argument_count(); ++i) copies.push_back(argument(i));
   }
   const Value& attribute(size_t index) const { return kernel->attributes[index]; }

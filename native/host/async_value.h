@@ -1,13 +1,12 @@
 // A write-once future. A value that is ready at once never needs one: it travels as a plain Value.
 #pragma once
 
-#include <memory>
-
 #include "host/error.h"
+#include "host/thread_state.h"
 
 namespace tfrt {
 
-struct Waiter {
+struct Waiter : Recycled {
   virtual ~Waiter() = default;
   virtual void Run(const Value& outcome) = 0;
 
@@ -15,7 +14,7 @@ struct Waiter {
   Value outcome;  // held here only while the trampoline defers this waiter
 };
 
-class AsyncValue : public Object {
+class AsyncValue final : public Object, public Recycled {
  public:
   static constexpr Kind kKind = Kind::kFuture;
   AsyncValue();

@@ -101,7 +101,9 @@ void Request::Await(Value& value, bool until_cancelled) {
   AsyncValue& future = *value.As<AsyncValue>();
   future.AndThen([queue = host->queue](const Value&) { queue->Wake(); });
   const FreshWaiterScope scope;
-  const std::function<bool()> done = [&] { return future.IsAvailable() || (IsCancelled() && (until_cancelled || interruption)); };
+  const std::function<bool()> done = [&] {
+    return future.IsAvailable() || (IsCancelled() && (until_cancelled || interruption));
+  };
   while (!host->queue->WaitUntil(done, kPollInterval)) Poll();
   if (!Settle(value)) value = cancellation();
 }

@@ -34,21 +34,20 @@ std::pair<uintptr_t, size_t> StackBounds() {
 
 }  // namespace
 
-ThreadState& ThreadState::Current() {
+ThreadState& ThreadState::Create() {
   thread_local ThreadState state;
-  return state;
+  return *(current_ = &state);
 }
 
 ThreadState::ThreadState() {
   // Nested calls get half of the stack, and at most 4 MiB; the rest is for the kernels that they run.
   const auto [bottom, size] = StackBounds();
-  stack_floor = bottom + size - std::min<size_t>(size / 2, 4 << 20);
+  stack_floor_ = bottom + size - std::min<size_t>(size / 2, 4 << 20);
 }
 
 ThreadState::~ThreadState() {
-  for (FreeList& list : free_lists_) {
-    while (list.head) ::operator delete(std::exchange(list.head, *static_cast<void**>(list.head)));
-    list.size = 0;
+  for (void*& list : free_lists_) {
+    while (list) ::operator delete(std::exchange(list, *static_cast<void**>(list)));
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 namespace tfrt {
@@ -10,11 +11,11 @@ namespace tfrt {
 struct Waiter;
 
 struct ThreadState {
-  static ThreadState& Current();
+  static ThreadState& Current() { return current_ ? *current_ : Create(); }
   ThreadState();
   ~ThreadState();
 
-  bool StackIsLow() const { return reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) < stack_floor; }
+  bool StackIsLow() const { return reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) < stack_floor_; }
 
   // Small blocks, recycled by size. A block may be returned on any thread.
   void* TakeBlock(size_t bytes);
@@ -34,35 +35,34 @@ struct ThreadState {
   uint32_t calls_since_poll = 0;
 
  private:
-  static constexpr size_t kBlockStep = 128, kBlockClasses = 32, kBlocksKept = 256;
-  struct FreeList {
-    void* head = nullptr;
-    size_t size = 0;
-  };
+  static constexpr size_t kBlockStep = 64, kBlockClasses = 64, kMostBytesKept = 8 << 20;
+  static ThreadState& Create();
+  // A plain pointer, which unlike the object needs no guard on each access.
+  static inline constinit thread_local ThreadState* current_ = nullptr;
 
-  uintptr_t stack_floor;
-  FreeList free_lists_[kBlockClasses];
+  uintptr_t stack_floor_;
+  void* free_lists_[kBlockClasses] = {};
+  size_t steps_kept_ = 0;
+};
+
+// For a class whose objects are many and short-lived.
+struct Recycled {
+  static void* operator new(size_t bytes) { return ThreadState::Current().TakeBlock(bytes); }
+  static void operator delete(void* block, size_t bytes) { ThreadState::Current().ReturnBlock(block, bytes); }
 };
 
 inline void* ThreadState::TakeBlock(size_t bytes) {
-  const size_t size_class = bytes / kBlockStep;
-  if (size_class < kBlockClasses && free_lists_[size_class].head) {
-    FreeList& list = free_lists_[size_class];
-    void* block = list.head;
-    list.head = *static_cast<void**>(block);
-    --list.size;
-    return block;
-  }
-  return ::operator new((size_class + 1) * kBlockStep);
+  const size_t steps = bytes / kBlockStep + 1;
+  if (steps >= kBlockClasses || !free_lists_[steps]) return ::operator new(steps * kBlockStep);
+  steps_kept_ -= steps;
+  return std::exchange(free_lists_[steps], *static_cast<void**>(free_lists_[steps]));
 }
 
 inline void ThreadState::ReturnBlock(void* block, size_t bytes) {
-  const size_t size_class = bytes / kBlockStep;
-  if (size_class >= kBlockClasses || free_lists_[size_class].size == kBlocksKept) return ::operator delete(block);
-  FreeList& list = free_lists_[size_class];
-  *static_cast<void**>(block) = list.head;
-  list.head = block;
-  ++list.size;
+  const size_t steps = bytes / kBlockStep + 1;
+  if (steps >= kBlockClasses || steps_kept_ >= kMostBytesKept / kBlockStep) return ::operator delete(block);
+  steps_kept_ += steps;
+  *static_cast<void**>(block) = std::exchange(free_lists_[steps], block);
 }
 
 }  // namespace tfrt

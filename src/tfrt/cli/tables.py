@@ -13,6 +13,8 @@ _DELIMITERS = "\t;|,"
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE | re.ASCII)
 _COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_COMMENT = re.compile(r"\s*#+(\s|$)")
+_NO_VALUE = re.compile(r"#[A-Z/0]+[!?]?|n/?a|null|none", re.IGNORECASE)  # what spreadsheets put in place of a number
 _BOOLEANS = {"true": True, "false": False}
 
 Number = int | float | bool
@@ -24,7 +26,7 @@ class Row(NamedTuple):
 
 
 def split_rows(text: str, name: str) -> list[Row]:
-    """The rows that are not blank, without the empty columns at their ends."""
+    """The table without its blank rows and blank columns."""
     text = text.rstrip("\x1a")
     declared = re.match(r'"?sep=(.)"?\n', text)
     unquoted = re.sub(r'"[^"]*"', "", text)
@@ -37,12 +39,8 @@ def split_rows(text: str, name: str) -> list[Row]:
     except (csv.Error, ValueError) as error:
         raise Error(f"'{name}' is not valid CSV: {error}") from None
     rows = [row for row in rows if any(cell.strip() for cell in row.cells)]
-    filled = [[index for index, cell in enumerate(row.cells) if cell.strip()] for row in rows]
-    first, last = (
-        min((indices[0] for indices in filled), default=0),
-        max((indices[-1] for indices in filled), default=0),
-    )
-    return [Row(row.line, row.cells[first : last + 1]) for row in rows]
+    filled = {index for row in rows for index, cell in enumerate(row.cells) if cell.strip()}
+    return [Row(row.line, [cell for index, cell in enumerate(row.cells) if index in filled]) for row in rows]
 
 
 def _clean(cell: str) -> str:
@@ -79,7 +77,7 @@ def require_even(rows: list[Row], name: str) -> None:
 
 def read_matrix(text: str, name: str) -> list[list[Number]]:
     """A table of numbers, below any title and header."""
-    rows = [row for row in split_rows(text, name) if not row.cells[0].lstrip().startswith("#")]
+    rows = [row for row in split_rows(text, name) if not _COMMENT.match(row.cells[0])]
     if all(len(row.cells) == 1 for row in rows):
         rows = [Row(row.line, row.cells[0].split()) for row in rows]
     start = next((i for i, row in enumerate(rows) if _is_data(row)), len(rows))
@@ -104,7 +102,8 @@ def _may_be_column_numbers(rows: list[Row]) -> bool:
 
 def _is_data(row: Row) -> bool:
     """A row with any number in it. One with text as well is then refused, where skipping it could lose data."""
-    return any(_is_number(_clean(cell)) for cell in row.cells)
+    cells = list(map(_clean, row.cells))
+    return any(map(_is_number, cells)) or all(map(_NO_VALUE.fullmatch, cells))
 
 
 def read_columns(text: str, name: str, wanted: list[str]) -> dict[str, list[Row]]:

@@ -53,7 +53,11 @@ class _Verifier:
             self._good_types.add(key)
         for name, kind in signature.attributes.items():
             attribute = operation.attributes.get(name)
-            if attribute is None and name != "*" and not kind.endswith("?"):
+            # Under other names, attributes are matched by position when the program is loaded.
+            is_renamed = kind not in ("function", "functions") and len(operation.attributes) == len(
+                signature.attributes
+            )
+            if attribute is None and name != "*" and not kind.endswith("?") and not is_renamed:
                 raise _fault(operation, f"requires attribute '{name}'")
             if attribute is not None and not attribute_fits(attribute, kind.rstrip("?")):
                 raise _fault(operation, f"attribute '{name}' must be of kind {kind.rstrip('?')}")

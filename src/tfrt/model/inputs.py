@@ -26,7 +26,9 @@ def to_array(value: object, dtype: DType, what: str) -> Array:
     kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind
     # An empty list has no dtype of its own.
     if kind not in _SOURCES.get(dtype.kind, "") and (array.size or isinstance(value, np.ndarray)):
-        found = "text" if kind in "US" else type(value).__name__ if kind == "O" else array.dtype
+        odd = next((item for item in array.flat if not isinstance(item, int | float)), 0) if kind == "O" else ""
+        found = "text" if kind in "US" else type(odd).__name__ if kind == "O" else array.dtype
+        found = "a number beyond 64 bits" if found == "int" else found
         raise Error(f"{what} must be {dtype}, but is {found}")
     if dtype.kind in "iu" and array.size:
         limits, low, high = np.iinfo(dtype.numpy), int(array.min()), int(array.max())

@@ -17,10 +17,10 @@ from support import EXAMPLES, execute, program, tool
 import tfrt
 from tfrt import _native
 from tfrt.host.context import cgroup_quota
-from tfrt.host.python_kernels import kernel
 
 QUEUES = ["s", "mstd:1,1", "mstd:4"]
 notes, promises = [], []
+kernel = tfrt.extend.register_kernel
 
 
 @kernel("probe.note", "i32 -> i32")

@@ -125,6 +125,10 @@ def _argument(value: Any, type: str, what: str) -> object:
     if type == types.TENSOR:
         import numpy as np
 
+        from tfrt.tensors import CooTensor, ScalarTensor
+
+        if isinstance(value, CooTensor | ScalarTensor):
+            return value
         # Kernels may write their tensors in place.
         try:
             return np.array(value, order="C")

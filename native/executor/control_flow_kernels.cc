@@ -75,6 +75,9 @@ class Loop {
  private:
   // Turns start on pending values, but only this many ahead of them, which bounds the memory that frames take.
   static constexpr uint32_t kRunAhead = 32;
+  // Turns can also leave queued work that nothing waits for. After this many unfinished calls the loop queues behind
+  // it.
+  static constexpr int64_t kCallsPerPause = 1024;
 
   static void Resume(std::unique_ptr<Loop> loop, Promises promises) {
     while (!loop->Advance()) {
@@ -102,6 +105,7 @@ class Loop {
       if (turns_ahead_ == kRunAhead) {
         blocker_ = std::find_if_not(carried_.begin(), carried_.end(), Settle);
         if (blocker_ != carried_.end()) return false;
+        if (MustPause()) return false;
         turns_ahead_ = 0;
       }
       ++turns_ahead_;
@@ -114,6 +118,19 @@ class Loop {
     return false;
   }
 
+  bool MustPause() {
+    blocker_ = &pause_;
+    if (!Settle(pause_)) return true;
+    const int64_t unfinished = body_.request->unfinished_calls.load(std::memory_order_relaxed);
+    fewest_unfinished_ = std::min(fewest_unfinished_, unfinished);
+    if (unfinished - fewest_unfinished_ < kCallsPerPause) return false;
+    fewest_unfinished_ = unfinished;
+    const auto resumed = Make<AsyncValue>();
+    pause_ = Value(resumed);
+    body_.request->host->queue->Enqueue(Task::From([resumed] { resumed->Resolve(Value()); }));
+    return true;
+  }
+
   bool FailWith(const Value& error) {
     std::fill(carried_.begin(), carried_.end(), error);
     return true;
@@ -123,7 +140,8 @@ class Loop {
   std::optional<int64_t> turns_left_;
   bool as_tasks_;
   uint32_t turns_ahead_ = 0;
-  Value condition_;
+  int64_t fewest_unfinished_ = INT64_MAX;  // since the last pause
+  Value condition_, pause_;
   Values carried_;
   Value* blocker_ = nullptr;
 };

@@ -16,6 +16,7 @@ bool CallOnFreshStack(const Function& function, std::span<Value> arguments, Valu
   try {
     std::thread([&] {
       ThreadState::Current().is_compute_worker = caller.thread.is_compute_worker;
+      ThreadState::Current().blocking_pool = caller.thread.blocking_pool;
       function.Call(arguments, results, {caller.request, caller.depth, ThreadState::Current(), caller.failure});
     }).join();
   } catch (const std::system_error&) {
@@ -105,7 +106,11 @@ void Function::RunSync(std::span<Value> arguments, Value* outputs, Caller caller
     Value result = values[results[i]].TakeUse();
     new (outputs + i) Value(failure.IsError() ? failure : std::move(result));
   }
-  if (failure.IsError() && caller.failure) *caller.failure = failure;
+  if (failure.IsError() && caller.failure) {
+    *caller.failure = failure;
+  } else if (failure.IsError() && results.empty() && !caller.request.IsCancelled()) {
+    caller.request.host->Report(Ref<Error>::Share(failure.As<Error>()));  // nothing else would show it
+  }
   thread.ReturnBlock(values, bytes);
 }
 

@@ -2,28 +2,49 @@
 
 #include <system_error>
 
+#include "host/thread_state.h"
+
 namespace tfrt {
+
+bool BlockingPool::StartThread() {
+  for (std::thread& thread : retired_) thread.join();
+  retired_.clear();
+  const auto self = running_.emplace(running_.end());
+  try {
+    *self = std::thread(&BlockingPool::Work, this, self);
+  } catch (const std::system_error&) {
+    running_.erase(self);
+    return false;
+  }
+  return true;
+}
 
 bool BlockingPool::Submit(Task task, bool urgent) {
   std::lock_guard guard(mutex_);
   if (stopping_) return false;
-  for (std::thread& thread : retired_) thread.join();
-  retired_.clear();
-  if (idle_ <= tasks_.size() && (urgent || running_.size() < limit_)) {
-    const auto self = running_.emplace(running_.end());
-    try {
-      *self = std::thread(&BlockingPool::Work, this, self);
-    } catch (const std::system_error&) {
-      running_.erase(self);
-      if (urgent || running_.empty()) return false;
-    }
-  }
-  urgent ? tasks_.push_front(task) : tasks_.push_back(task);
+  if (idle_ <= tasks_.size() && (urgent || HasRoom()) && !StartThread() && (urgent || running_.empty())) return false;
+  // New tasks are the likeliest to end a wait, and older ones to begin another, each with a thread of its own.
+  tasks_.insert(urgent || waiting_ ? tasks_.begin() + urgent_ : tasks_.end(), task);
+  urgent_ += urgent;
   wake_.notify_one();
   return true;
 }
 
+BlockingPool::Waiting::Waiting() : pool_(ThreadState::Current().blocking_pool) {
+  if (!pool_) return;
+  std::lock_guard guard(pool_->mutex_);
+  ++pool_->waiting_;
+  if (pool_->idle_ < pool_->tasks_.size() && pool_->HasRoom()) pool_->StartThread();
+}
+
+BlockingPool::Waiting::~Waiting() {
+  if (!pool_) return;
+  std::lock_guard guard(pool_->mutex_);
+  --pool_->waiting_;
+}
+
 void BlockingPool::Work(Threads::iterator self) {
+  ThreadState::Current().blocking_pool = this;
   std::unique_lock lock(mutex_);
   while (true) {
     ++idle_;
@@ -32,6 +53,7 @@ void BlockingPool::Work(Threads::iterator self) {
     if (tasks_.empty()) break;
     const Task task = tasks_.front();
     tasks_.pop_front();
+    urgent_ -= urgent_ > 0;
     lock.unlock();
     task();
     after_task_();

@@ -19,8 +19,21 @@ class BlockingPool {
   bool Submit(Task task, bool urgent);
   void Shutdown();
 
+  // While a thread of a pool waits for a value, it does not count against the limit: the value may need a task that
+  // is still queued. On other threads this does nothing.
+  class Waiting {
+   public:
+    Waiting();
+    ~Waiting();
+
+   private:
+    BlockingPool* const pool_;
+  };
+
  private:
   using Threads = std::list<std::thread>;
+  bool HasRoom() const { return running_.size() < limit_ + waiting_; }
+  bool StartThread();
   void Work(Threads::iterator self);
 
   const size_t limit_;
@@ -29,7 +42,8 @@ class BlockingPool {
   std::condition_variable wake_, retired_one_;
   std::deque<Task> tasks_;
   Threads running_, retired_;
-  size_t idle_ = 0;
+  size_t idle_ = 0, waiting_ = 0;
+  size_t urgent_ = 0;  // the tasks at the front that are urgent
   bool stopping_ = false;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "host/blocking_pool.h"
 #include "host/thread_state.h"
 
 namespace tfrt {
@@ -16,11 +17,14 @@ constexpr size_t kMaxDiagnostics = 1 << 20;
 Value Host::Emit(Ref<Error> error, Location location, bool report) {
   if (std::exchange(error->emitted, true)) return error;
   error->location = std::move(location);
-  if (report && keeps_diagnostics_) {
-    std::lock_guard guard(lock_);
-    if (diagnostics_.size() < kMaxDiagnostics) diagnostics_.push_back(error);
-  }
+  if (report) Report(error);
   return error;
+}
+
+void Host::Report(Ref<Error> error) {
+  if (!keeps_diagnostics_) return;
+  std::lock_guard guard(lock_);
+  if (diagnostics_.size() < kMaxDiagnostics) diagnostics_.push_back(std::move(error));
 }
 
 std::vector<Ref<Error>> Host::TakeDiagnostics() {
@@ -100,6 +104,7 @@ void Request::Await(Value& value, bool until_cancelled) {
   if (Settle(value)) return;
   AsyncValue& future = *value.As<AsyncValue>();
   future.AndThen([queue = host->queue](const Value&) { queue->Wake(); });
+  const BlockingPool::Waiting waiting;
   const FreshWaiterScope scope;
   const std::function<bool()> done = [&] {
     return future.IsAvailable() || (IsCancelled() && (until_cancelled || interruption));

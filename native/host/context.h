@@ -40,6 +40,7 @@ class Host : public Object {
 
   // Gives an error its location, and may report it. This happens once to each error.
   Value Emit(Ref<Error> error, Location location, bool report);
+  void Report(Ref<Error> error);
   // Reported errors wait here, because a compute worker may not call Python's handler.
   std::vector<Ref<Error>> TakeDiagnostics();
 

@@ -8,6 +8,7 @@
 
 namespace tfrt {
 
+class BlockingPool;
 struct Waiter;
 
 struct ThreadState {
@@ -25,6 +26,7 @@ struct ThreadState {
   bool is_compute_worker = false;
   const void* pool = nullptr;
   uint32_t worker_index = 0;
+  BlockingPool* blocking_pool = nullptr;  // the one that this thread belongs to
 
   // The trampoline that bounds how deeply waiters nest.
   uint32_t waiter_depth = 0;

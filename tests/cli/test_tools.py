@@ -101,9 +101,46 @@ def test_a_failed_translation_keeps_the_old_output(tmp_path):
 
 
 def test_a_file_without_optional_sections_runs_alike():
-    bef = tool("tfrt_translate", "-mlir-to-bef", "--disable-optional-sections=true", FIXTURES / "tour.mlir").stdout
-    assert len(bef) < (FIXTURES / "tour_v0.bef").stat().st_size
-    assert tool("bef_executor", stdin=bef).stdout.endswith(b"'main' returned 5,84,2688,2.250000e+00\n")
+    flags = "tfrt_translate", "-mlir-to-bef", EXAMPLES / "async.mlir"
+    whole, bare = tool(*flags).stdout, tool(*flags, "--disable-optional-sections=true").stdout
+    assert len(bare) < len(whole)
+    assert tool("bef_executor", stdin=bare).stdout == tool("bef_executor", stdin=whole).stdout
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '%x = "tfrt.constant.i64"() {value = 5 : i32} : () -> i64',
+        '%x = "tfrt.constant.f32"() {value = 0.5 : f64} : () -> f32',
+        '%x = "tfrt.constant.i32"() {value = 5 : i32, aaa = 3 : i32} : () -> i32',
+        "%d = tfrt_dht.set_tensor_with_constant_values.i32 %t, %c [1, 2]",
+    ],
+)
+def test_attributes_that_would_be_misread_without_optional_sections_are_refused(line):
+    text = f"func.func @f(%t: !t.tensor, %c: !tfrt.chain) {{\n{line}\ntfrt.return\n}}".encode()
+    done = tool("tfrt_translate", "-mlir-to-bef", "--disable-optional-sections", stdin=text, check=False)
+    assert done.returncode == 1 and b"without the optional sections, attribute" in done.stderr
+
+
+def test_inlining_keeps_a_function_that_a_nested_attribute_names():
+    text = b"""func.func private @g() { tfrt.return }
+        func.func @f() { "x.y"() {d = {fn = [@g]}} : () -> ()
+        tfrt.return }"""
+    assert b"private @g" in tool("tfrt_opt", "-inline", stdin=text).stdout
+
+
+def test_the_failure_of_a_sync_function_without_results_is_shown(tmp_path):
+    text = """func.func @quiet() attributes {tfrt.sync} {
+          %zero = tfrt.constant.i32 0
+          %q, %r = tfrt.div.i32 %zero, %zero
+          tfrt.return
+        }
+        func.func @caller() {
+          tfrt.call @quiet() : () -> ()
+          tfrt.return
+        }"""
+    done = run_file(tmp_path, text)
+    assert b"'quiet' failed: " in done.stderr and b"runtime error: Divide by zero" in done.stderr
 
 
 def test_allocators(tmp_path):

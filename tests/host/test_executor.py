@@ -278,3 +278,58 @@ def test_cgroup_quota(tmp_path, files, cores):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert cgroup_quota(tmp_path) == cores
+
+
+@pytest.mark.parametrize("queue", ["s", "mstd:2,1", "mstd:2"])
+def test_sync_functions_that_wait_do_not_starve_the_blocking_pool(queue):
+    waiter = """func.func @wait(%a: i32) -> i32 attributes {tfrt.sync} {
+          %r = "tfrt_test.async_add.i32"(%a, %a) : (i32, i32) -> i32
+          tfrt.return %r : i32
+        }"""
+    body = """%zero = tfrt.constant.i32 0
+        %one = tfrt.constant.i32 1
+        %count = tfrt.constant.i32 2000
+        %done = tfrt.parallel_for.i32 %zero to %count fixed %one {
+          %r = tfrt.call @wait(%zero) : (i32) -> i32
+          tfrt.return %r : i32
+        }
+        tfrt.return %done : !tfrt.chain"""
+    lines = execute(waiter + main(body, "!tfrt.chain"), f"--work_queue_type={queue}")
+    assert lines[-1] == "'main' returned !tfrt.chain value"
+
+
+def test_a_loop_whose_turns_leave_work_behind_is_no_runaway():
+    body = """%n = tfrt.constant.i32 8100000
+        %z = tfrt.constant.i32 0
+        %r = tfrt.repeat.i32 %n, %z : i32 {
+          %one = tfrt.constant.i32 1
+          %unused = tfrt.constant.i32 2
+          %sum = tfrt.add.i32 %z, %one
+          tfrt.return %sum : i32
+        }
+        tfrt.return %r : i32"""
+    assert execute(main(body))[-1] == "'main' returned 8100000"
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("%r = tfrt.once @main(%x) : (i32) -> (i32)", "function 'main' runs itself through 'tfrt.once'"),
+        ('%f = tfrt.constant.f32 1.0\n%r = "tfrt.alias.value"(%f) : (f32) -> i32', "must have one operand of type i32"),
+    ],
+)
+def test_programs_that_cannot_be_right_are_refused_at_load(tmp_path, body, message):
+    with pytest.raises(tfrt.Error, match=message):
+        program(tmp_path, main(f"{body}\ntfrt.return %r : i32", arguments="%x: i32"))
+
+
+def test_a_tensor_handle_argument_is_never_written(tmp_path):
+    body = """%c = tfrt.new.chain
+        %t = "corert.tensorhandle_to_ht"(%h) : (!corert.tensorhandle) -> !t.tensor
+        %done = tfrt_dht.fill_tensor_with_constant.i32 %t, %c 7 : i32
+        tfrt.return %t, %done : !t.tensor, !tfrt.chain"""
+    fill = program(tmp_path, main(body, "!t.tensor, !tfrt.chain", "%h: !corert.tensorhandle"))["main"]
+    given = np.zeros(2, np.int32)
+    assert (fill(given).tolist(), given.tolist()) == ([7, 7], [0, 0])
+    with pytest.raises(tfrt.Error, match="argument 0 of 'main'"):
+        fill(None)

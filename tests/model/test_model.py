@@ -72,14 +72,17 @@ def test_wrong_shape(digits):
         digits(image=SEVEN[0])
 
 
-def test_ops_decide_about_the_first_axis_and_a_failure_blames_the_input_first(tmp_path):
-    model = tfrt.load(export(tmp_path, lambda x: tf.add(x, [1.0, 2.0], name="sum"), ("x", (2,))))
-    assert model(x=[5])["output_0"].tolist() == [6, 7]
-    for _ in range(3):
-        with pytest.raises(
-            tfrt.Error, match=r"^input 'x' must have shape \[2\], but has \[3\], .*sum: AddV2: the shapes"
-        ):
-            model(x=[1, 2, 3])
+@pytest.mark.parametrize("wrong", [5, [5], [1, 2, 3], [[1], [2]]])
+def test_a_shape_that_would_broadcast_is_refused(tmp_path, wrong):
+    model = tfrt.load(export(tmp_path, lambda x: tf.add(x, [1.0, 2.0]), ("x", (2,))))
+    with pytest.raises(tfrt.Error, match=r"^input 'x' must have shape \[2\], but has"):
+        model(x=wrong)
+
+
+def test_an_input_too_large_to_copy(digits):
+    with pytest.raises(tfrt.Error) as raised:
+        digits(image=np.broadcast_to(1.0, (2**50, 8, 8, 1)))
+    assert raised.value.code == tfrt.Code.RESOURCE_EXHAUSTED
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,10 @@ class _Disassembler:
                 attributes = {name: bef.attributes.read(offset, bef.attribute_codes[offset]) for name, offset in named}
             callees = [attrs.SymbolAttr(name) for index in kernel.functions if (name := bef.functions[index].name)]
             if callees:
-                attributes |= _function_attributes(kernel.name, callees)
+                for name, callee in _function_attributes(kernel.name, callees).items():
+                    while name in attributes:
+                        name += "_"
+                    attributes[name] = callee
             operation = Operation(
                 kernel.name,
                 [values[register] for register in kernel.operands],

@@ -13,10 +13,12 @@ from tfrt.bef.layout import AttributeCode, FunctionKind, Section, vbr
 from tfrt.bef.location_table import LocationWriter
 from tfrt.bef.streams import Options, Streams
 from tfrt.ir import attributes as attrs
+from tfrt.ir import registry
 from tfrt.ir.attributes import Attribute
 from tfrt.ir.core import FUNCTION, MODULE, RETURN, Block, Operation, Region, Value, types_of
 from tfrt.ir.diagnostics import SourceError
 from tfrt.ir.printer import print_module
+from tfrt.ir.signatures import attribute_fits, has_exact_width
 from tfrt.ir.verifier import referenced_functions
 
 
@@ -148,6 +150,8 @@ class _Tables:
                 self.attribute_codes[attribute] = code
             payload.names.append(name)
             payload.attributes.append(attribute)
+        if not self._with_names:
+            _check_readable_by_position(operation, payload)
         return payload
 
     def _add_scalar_types(self, attribute: Attribute) -> None:
@@ -156,6 +160,21 @@ class _Tables:
         elif isinstance(attribute, attrs.ListAttr):
             for element in attribute.elements:
                 self._add_scalar_types(element)
+
+
+def _check_readable_by_position(operation: Operation, payload: _Payload) -> None:
+    """Without the optional sections, only the kernel's declaration says which attribute is which, and of what type."""
+    declaration = registry.find(operation.name)
+    declared = declaration.signature.attributes if declaration else {}
+    kinds = {name: kind.rstrip("?") for name, kind in declared.items() if not kind.startswith("function")}
+    expected = [(name, kinds["*"]) for name in payload.names] if "*" in kinds else kinds.items()
+    for (name, kind), found, attribute in zip(expected, payload.names, payload.attributes, strict=False):
+        is_misplaced = found != name and (found in kinds or name in payload.names)
+        if is_misplaced or not (attribute_fits(attribute, kind) and has_exact_width(attribute, kind)):
+            raise _refuse(
+                operation,
+                f"without the optional sections, attribute '{found}' would be read as '{name}' of kind {kind}",
+            )
 
 
 def _check_sync_results(last: Operation) -> None:

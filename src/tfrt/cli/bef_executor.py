@@ -180,6 +180,8 @@ def _run(function: BefFunction, loaded: _native.Function, request: _native.Reque
         texts = [_result_text(value, type, print_code and not is_sync) for value, type in pairs]
         failed_as_one = is_sync and isinstance(results[0], Error)
         print(f"'{function.name}' returned {','.join(texts[:1] if failed_as_one else texts)}\n", end="")
+    elif results:
+        complain(f"'{function.name}' failed: {results[0]}")
     results.clear()
     _native.quiesce(request)
     request.resources.clear()

@@ -143,7 +143,7 @@ def _read_json(text: str, name: str) -> Any:
 
 def _read_numpy(path: str) -> Array | dict[str, Array]:
     data = files.read_bytes(path)
-    if not data.startswith((b"\x93NUMPY", b"PK")):
+    if not data.startswith((b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")):
         raise Error(f"'{path}' is not a NumPy file", Code.DATA_LOSS)
     try:
         content = np.load(io.BytesIO(data), allow_pickle=False)

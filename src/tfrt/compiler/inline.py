@@ -29,10 +29,19 @@ def remove_unused_functions(module: Operation) -> None:
     used = set(pending)
     while pending:
         attributes = (value for operation in functions[pending.pop()].walk() for value in operation.attributes.values())
-        found = {name for attribute in attributes for name in referenced_functions(attribute) if name in functions}
+        found = {name for attribute in attributes for name in _symbols_within(attribute) if name in functions}
         pending += found - used
         used |= found
     module.body.operations = [op for op in module.body.operations if op.name != FUNCTION or op.symbol in used]
+
+
+def _symbols_within(attribute: attrs.Attribute) -> list[str]:
+    match attribute:
+        case attrs.ListAttr(elements):
+            return [name for element in elements for name in _symbols_within(element)]
+        case attrs.DictionaryAttr(entries):
+            return [name for _, value in entries for name in _symbols_within(value)]
+    return referenced_functions(attribute)
 
 
 class _Inliner:

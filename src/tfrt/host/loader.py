@@ -60,7 +60,22 @@ class UnknownKernel(Error):
 def load_bef(bef: BefFile, environment: Environment) -> list[_native.Function]:
     """The runnable functions, in the order of `bef.functions`."""
     loader = _Loader(bef, environment)
-    return _native.build_program([loader.function_spec(function) for function in bef.functions], bef.locations)
+    specs = [loader.function_spec(function) for function in bef.functions]
+    _refuse_recursive_once(specs)
+    return _native.build_program(specs, bef.locations)
+
+
+def _refuse_recursive_once(specs: Sequence[FunctionSpec]) -> None:
+    """Such a function would wait for its own first results."""
+    calls = [[kernel for kernel in spec.kernels if kernel.functions] for spec in specs]
+    for start in {kernel.functions[0] for kernels in calls for kernel in kernels if kernel.implementation == "once"}:
+        pending, seen = [start], {start}
+        while pending:
+            for kernel in calls[pending.pop()]:
+                if kernel.implementation == "once" and kernel.functions[0] == start:
+                    raise Error(f"function '{specs[start].name}' runs itself through '{kernel.name}'")
+                pending += set(kernel.functions) - seen
+                seen.update(kernel.functions)
 
 
 def _as_single_kernel(function: BefFunction) -> BefFunction:

@@ -101,6 +101,15 @@ def _type_list(text: str) -> TypeList:
     return TypeList(tuple(names), repeated)
 
 
+def has_exact_width(attribute: attrs.Attribute, kind: str) -> bool:
+    """Whether numbers would be read back rightly by someone who knew only their kind."""
+    if isinstance(attribute, attrs.ListAttr) and kind[0] == "[":
+        return all(has_exact_width(element, kind[1:-1]) for element in attribute.elements)
+    if isinstance(attribute, attrs.IntegerAttr | attrs.FloatAttr) and kind != "any":
+        return attribute.type.lstrip("su") == kind.lstrip("su")
+    return True
+
+
 def attribute_fits(attribute: attrs.Attribute, kind: str) -> bool:
     """Any integer fits any integer kind, and likewise floats: kernels get plain numbers."""
     if kind == "functions" or kind[0] == "[":

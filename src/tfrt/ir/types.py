@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 CHAIN = "!tfrt.chain"
+HANDLE = "!corert.tensorhandle"
 TENSOR = "!t.tensor"
 
 _INTEGER = re.compile(r"([su]?)i(\d{1,4})")

@@ -14,11 +14,10 @@ from tfrt.host.kernels import Binding, Site, define
 from tfrt.host.python_kernels import Future, KernelContext, bind_python, kernel
 from tfrt.ir.attributes import Attribute, FunctionTypeAttr, to_python
 from tfrt.ir.syntax import named_pairs
-from tfrt.ir.types import CHAIN
+from tfrt.ir.types import CHAIN, HANDLE
 from tfrt.kernels.control_flow import passes_all_but_first
 from tfrt.tensors import HostTensor
 
-HANDLE = "!corert.tensorhandle"
 _PAIRS = ("op_attrs", "op_func_attrs")
 
 

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from tfrt import dtypes
+from tfrt.errors import Error
 from tfrt.host import scalars
 from tfrt.host.kernels import Binding, Site, define, define_native
 from tfrt.host.python_kernels import kernel
 from tfrt.ir.attributes import pack_float, to_python
+from tfrt.ir.signatures import type_fits
 
 OPERANDS = "operands attr-dict"
 _ARITHMETIC_TYPES = ("i32", "i64", "f32", "f64")
@@ -17,9 +19,16 @@ _ARITHMETIC_TYPES = ("i32", "i64", "f32", "f64")
 _OPERATIONS = {"add": "add", "minus": "subtract", "mul": "multiply", "multiply": "multiply", "minimum": "minimum"}
 _COMPARISONS = {"equal": "equal", "lessequal": "less_equal"}
 
+
+def _bind_alias(site: Site) -> Binding:
+    if len(site.argument_types) != 1 or not type_fits(site.argument_types[0], site.result_types[0]):
+        raise Error(f"must have one operand of type {site.result_types[0]}, but has ({', '.join(site.argument_types)})")
+    return "identity", []
+
+
 define_native("tfrt.new.chain", "-> !tfrt.chain", "chain", syntax=OPERANDS)
 define_native("tfrt.merge.chains", "*any -> !tfrt.chain", "chain", syntax="rest attr-dict :types")
-define_native("tfrt.alias.value", "any -> any", "identity")
+define("tfrt.alias.value", "*any -> any", _bind_alias)
 define_native("tfrt.and.i1", "i1, i1 -> i1", "and", syntax=OPERANDS)
 
 for _type in _ARITHMETIC_TYPES:

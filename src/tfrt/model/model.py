@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Self
@@ -60,7 +60,7 @@ def shape_text(shape: PartialShape) -> str:
 def choose_signature(names: Sequence[str], wanted: str | None) -> str:
     if wanted is None and (DEFAULT_SIGNATURE in names or len(names) == 1):
         return DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in names else names[0]
-    if wanted is None or wanted not in names:
+    if not isinstance(wanted, str) or wanted not in names:
         problem = "no default signature" if wanted is None else f"no signature {wanted!r}"
         raise Error(f"the model has {problem}; choose one of {', '.join(map(repr, names))}", Code.NOT_FOUND)
     return wanted
@@ -87,14 +87,18 @@ class _Runner:
     def run(self, inputs: Mapping[str, object], request: _native.Request) -> dict[str, Array]:
         if not (type(inputs) is dict or isinstance(inputs, Mapping)) or inputs.keys() != self._spec.inputs.keys():
             raise self._wrong_names(inputs)
-        arrays = [to_array(inputs[key], dtype, what) for key, dtype, what in self._inputs]
-        shapes = tuple([array.shape for array in arrays])
-        if shapes != self._accepted_shapes:
-            self._check_traced_shapes(shapes)
+        try:
+            arrays = [to_array(inputs[key], dtype, what) for key, dtype, what in self._inputs]
+            shapes = tuple([array.shape for array in arrays])
+            if shapes != self._accepted_shapes:
+                self._check_traced_shapes(shapes)
+            results = self._forms.choose(shapes).call(request, arrays, _WAIT)
+        except MemoryError as error:
+            raise Error(
+                f"the inputs of '{self._name}' do not fit in memory: {error}", Code.RESOURCE_EXHAUSTED
+            ) from None
         outputs = {}
-        for key, result in zip(
-            self._spec.outputs, self._forms.choose(shapes).call(request, arrays, _WAIT), strict=True
-        ):
+        for key, result in zip(self._spec.outputs, results, strict=True):
             if type(result) is not np.ndarray:
                 raise self._failure(result, key, shapes)
             # The runtime hands over read-only whatever it shares with the inputs, the weights or another output.
@@ -106,27 +110,23 @@ class _Runner:
         given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__} in place of a dict of them"
         return Error(f"{expected}, but was given {given}")
 
-    def _mismatch(self, shapes: Shapes, fits: Callable[[Ints, PartialShape], bool]) -> str | None:
+    def _mismatch(self, shapes: Shapes) -> str | None:
         for (key, tensor), shape in zip(self._spec.inputs.items(), shapes, strict=True):
-            if not fits(shape, tensor.shape):
+            if not shape_fits(shape, tensor.shape):
                 return f"input '{key}' must have shape {shape_text(tensor.shape)}, but has {shape_text(shape)}"
         return None
 
     def _check_traced_shapes(self, shapes: Shapes) -> None:
-        """Signatures can misreport shapes, so in general the ops decide. But a traced graph was made for the sizes
-        after the batch, and broadcasting could turn other sizes into a wrong answer without any op failing."""
-
-        def fits(shape: Ints, declared: PartialShape) -> bool:
-            return declared is None or len(declared) < 2 or shape_fits(shape, (None, *declared[1:]))
-
-        if self._spec.traced and (problem := self._mismatch(shapes, fits)):
+        """TensorFlow 1 signatures can misreport shapes, so there the ops decide. A traced graph was made for its
+        shapes, and broadcasting could turn others into a wrong answer without any op failing."""
+        if self._spec.traced and (problem := self._mismatch(shapes)):
             raise Error(problem)
         self._accepted_shapes = shapes
 
     def _failure(self, result: object, key: str, shapes: Shapes) -> Error:
         if not isinstance(result, Error):
             return Error(f"output '{key}' is not a tensor")
-        if problem := self._mismatch(shapes, shape_fits):
+        if problem := self._mismatch(shapes):
             return Error(f"{problem}, and the run failed: {result}", result.code)
         return result
 

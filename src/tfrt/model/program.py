@@ -21,6 +21,7 @@ from tfrt.ir.attributes import FunctionTypeAttr
 from tfrt.ir.diagnostics import SourceError
 from tfrt.ir.parser import parse_module
 
+_TENSOR_TYPES = (types.TENSOR, types.HANDLE)
 _NUMBER_CLASSES = {
     "b": numbers.Integral,
     "i": numbers.Integral,
@@ -122,18 +123,20 @@ def _argument(value: Any, type: str, what: str) -> object:
             return convert(number)
         except OverflowError:
             raise Error(f"{what} is too large for type {type}") from None
-    if type == types.TENSOR:
+    if type in _TENSOR_TYPES:
         import numpy as np
 
+        from tfrt.model.inputs import to_array
         from tfrt.tensors import CooTensor, ScalarTensor
 
         if isinstance(value, CooTensor | ScalarTensor):
             return value
         # Kernels may write their tensors in place.
         try:
-            return np.array(value, order="C")
+            array = np.array(value, order="C")
         except ValueError as error:
             raise Error(f"{what} must be an array: {error}") from None
+        return to_array(value, dtypes.STRING, what) if array.dtype.kind in "OSU" else array
     return value.encode() if type == "!tfrt.string" and isinstance(value, str) else value
 
 
@@ -141,4 +144,4 @@ def _result(value: Any, type: str) -> Any:
     convert = scalars.converter(type)
     if convert is not None:
         return convert(value)
-    return value.copy() if type == types.TENSOR and hasattr(value, "flags") and not value.flags.writeable else value
+    return value.copy() if type in _TENSOR_TYPES and hasattr(value, "flags") and not value.flags.writeable else value

@@ -32,6 +32,7 @@ lint: $(VENV)/extra-lint
 bench: $(VENV)/extra-bench
 	$(PIP) --no-deps openvino  # without its telemetry package
 	$(BIN)/python benchmarks/race.py
+	$(BIN)/python benchmarks/tools.py
 
 clean:
 	rm -rf $(VENV) build

@@ -185,3 +185,19 @@ def test_split_input_and_verified_diagnostics():
     assert tool("tfrt_opt", *flags, stdin=text.encode()).stderr == b""
     done = tool("tfrt_opt", *flags, stdin=text.replace("undeclared", "other").encode(), check=False)
     assert done.returncode == 1 and done.stderr.startswith(b"<stdin>:8:34: error: unexpected error: use of undeclared")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '%x = "tfrt.constant.i32"() {value = true} : () -> i32',
+        '%x = "corert.executeop"(%h) {op_name = "a", op_attrs = [["a", 1], ["a", 2]], op_func_attrs = []}'
+        " : (!corert.ophandler) -> !corert.tensorhandle",
+        '"tfrt.if"(%b, %i) ({^bb0(%a: i32): %x = tfrt.add.i32 %a, %i\ntfrt.return}, {^bb0(%a: i32): tfrt.return})'
+        " : (i1, i32) -> ()",
+    ],
+)
+def test_what_custom_syntax_cannot_say_survives_printing(line):
+    text = f"func.func @f(%b: i1, %i: i32, %h: !corert.ophandler) {{\n{line}\ntfrt.return\n}}".encode()
+    generic = "tfrt_opt", "--mlir-print-op-generic"
+    assert tool(*generic, stdin=tool("tfrt_opt", stdin=text).stdout).stdout == tool(*generic, stdin=text).stdout

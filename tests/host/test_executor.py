@@ -333,3 +333,15 @@ def test_a_tensor_handle_argument_is_never_written(tmp_path):
     assert (fill(given).tolist(), given.tolist()) == ([7, 7], [0, 0])
     with pytest.raises(tfrt.Error, match="argument 0 of 'main'"):
         fill(None)
+
+
+def test_recursion_through_a_python_kernel_meets_the_same_limit():
+    text = """func.func @again(%c: !tfrt.chain, %h: !corert.tensorhandle) -> (!tfrt.chain, !corert.tensorhandle) {
+          %d, %r = corert.cond %h @again @again (%c, %h) : (!corert.tensorhandle) -> (!corert.tensorhandle)
+          tfrt.return %d, %r : !tfrt.chain, !corert.tensorhandle
+        }"""
+    body = """%c = tfrt.new.chain
+        %h = corert.const_dense_tensor dense<1> : tensor<i32>
+        %d, %r = tfrt.call @again(%c, %h) : (!tfrt.chain, !corert.tensorhandle) -> (!tfrt.chain, !corert.tensorhandle)
+        tfrt.return %d : !tfrt.chain"""
+    assert "calls nest too deeply" in execute(text + main(body, "!tfrt.chain"), check=False)[-1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import itertools
 import sys
 from collections.abc import Callable, Sequence
@@ -86,6 +87,12 @@ def _convert(tensor: HostTensor, accepts: Sequence[str]) -> HostTensor:
     return tensor if kind in accepts else tensors.dense(tensor)
 
 
+def _check_input_count(op: CpuOp, call: OpCall) -> None:
+    code = getattr(op.dispatch, "__code__", None)
+    if code and not code.co_flags & inspect.CO_VARARGS and len(call.inputs) != code.co_argcount - 1:
+        raise Error(f"{call.name} takes {_counted(code.co_argcount - 1, 'input')}, but has {len(call.inputs)}")
+
+
 class CpuOpHandler(OpHandler):
     name = "cpu"
 
@@ -97,6 +104,7 @@ class CpuOpHandler(OpHandler):
         if op is None:
             return self._fallback.execute(call)
         with scope(Level.DEFAULT, f"{call.name}#op_handler={self.name}#"):
+            _check_input_count(op, call)
             inputs = [_convert(tensor, op.accepts) for tensor in call.inputs]
             if op.metadata:
                 with scope(Level.VERBOSE, "RunMetadataFunction"):

@@ -40,7 +40,7 @@ class KernelContext:
     def __init__(self, call: _Call, site: Site) -> None:
         # `functions` are those that its attributes name, in order of attribute name, and then its regions.
         # `is_sole_holder` says for each argument whether nothing else will ever read it.
-        self.request, self.functions, self._depth, self.is_sole_holder = call
+        self.request, self.functions, self.depth, self.is_sole_holder = call
         self.site = site
 
     @property
@@ -57,9 +57,7 @@ class KernelContext:
 
     def call(self, function: _native.Function, arguments: Sequence[object], wait: bool = False) -> list[Any]:
         """The function's results, each a value, an error or, unless `wait` is set, a future."""
-        return function.call(
-            self.request, arguments, _native.Wait.FOR_RESULTS if wait else _native.Wait.NO, self._depth
-        )
+        return function.call(self.request, arguments, _native.Wait.FOR_RESULTS if wait else _native.Wait.NO, self.depth)
 
     def _settle(self, promise: _native.Promise, compute: Callable[[], object]) -> None:
         try:

@@ -181,8 +181,12 @@ class _Attribute(Word):
         is_scalar = isinstance(attribute, attrs.IntegerAttr | attrs.FloatAttr)
         if attribute is None or is_scalar != bool(self.scalar_type):
             raise Unprintable
-        if isinstance(attribute, attrs.IntegerAttr | attrs.FloatAttr) and attribute.type == self.scalar_type:
+        if not isinstance(attribute, attrs.IntegerAttr | attrs.FloatAttr):
+            return attribute_text(attribute)
+        if attribute.type == self.scalar_type:
             return attribute_text(attribute) if self.shows_type else scalar_text(attribute)
+        if attribute.type == "i1":  # `true` carries no type, and is no number of another
+            raise Unprintable
         return attribute_text(attribute)
 
 
@@ -225,8 +229,9 @@ class _Pairs(Word):
         draft.attributes[self.text] = attrs.from_python(list(entries.items()))
 
     def print(self, sheet: Sheet) -> str:
-        pairs = named_pairs(sheet.attributes.pop(self.text, None))
-        if pairs is None:
+        listed = sheet.attributes.pop(self.text, None)
+        pairs = named_pairs(listed)
+        if pairs is None or not isinstance(listed, attrs.ListAttr) or len(pairs) != len(listed.elements):
             raise Unprintable
         # An empty dictionary keeps the place of this one if a later one is not empty.
         return dictionary_text(pairs.items()) if pairs or any(map(named_pairs, sheet.attributes.values())) else ""
@@ -265,6 +270,7 @@ class _Region(Word):
             len(set(shadowed)) != len(shadowed)
             or len(region) != 1
             or types_of(region[0].arguments) != types_of(shadowed)
+            or not set(shadowed).isdisjoint(value for inner in operation.walk() for value in inner.operands)
         ):
             raise Unprintable
         if is_else and [(op.name, op.operands) for op in region[0].operations] == [(RETURN, [])]:

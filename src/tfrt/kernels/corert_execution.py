@@ -18,6 +18,8 @@ from tfrt.ir.types import CHAIN, HANDLE
 from tfrt.kernels.control_flow import passes_all_but_first
 from tfrt.tensors import HostTensor
 
+# Deeper calls start from a task, because Python's own stack is short.
+_DEEPEST_DIRECT_CALL = 32
 _PAIRS = ("op_attrs", "op_func_attrs")
 
 
@@ -129,7 +131,17 @@ def _is_true(handle: HostTensor) -> bool:
     callee_rule=passes_all_but_first,
 )
 def conditional(context: KernelContext, condition: HostTensor, *arguments: object) -> list[Any]:
-    return context.call(context.functions[0 if _is_true(condition) else 1], arguments)
+    branch = context.functions[0 if _is_true(condition) else 1]
+    if context.depth < _DEEPEST_DIRECT_CALL:
+        return context.call(branch, arguments)
+    promises = [_native.Promise() for _ in context.site.result_types]
+    context.request.host.enqueue(lambda: _resolve_all(promises, context.call(branch, arguments)))
+    return [promise.future for promise in promises]
+
+
+def _resolve_all(promises: Sequence[_native.Promise], outcomes: Sequence[Any]) -> None:
+    for promise, outcome in zip(promises, outcomes, strict=True):
+        promise.resolve(outcome)
 
 
 @kernel(
@@ -149,10 +161,7 @@ def while_loop(context: KernelContext, *arguments: object) -> list[Future]:
 
 def _take_turn(context: KernelContext, promises: Sequence[_native.Promise], carried: Sequence[Any]) -> None:
     """Each turn is a task, so a loop of any length takes constant stack."""
-
-    def finish(outcomes: Sequence[Any]) -> None:
-        for promise, outcome in zip(promises, outcomes, strict=True):
-            promise.resolve(outcome)
+    finish = functools.partial(_resolve_all, promises)
 
     def decide(chain: None, condition: HostTensor) -> None:
         if not _is_true(condition):

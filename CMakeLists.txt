@@ -14,7 +14,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/host/*.cc native/executor/*.cc native/bindings/*.cc)
 nanobind_add_module(_native NOMINSIZE ${sources} native/cpu/primitive.cc)
-target_include_directories(_native PRIVATE native)
+target_include_directories(_native PRIVATE native src/tfrt/include)
 target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 target_compile_definitions(_native PRIVATE TFRT_EMULATE_AVX512=$<BOOL:${TFRT_EMULATE_AVX512}>)
 target_compile_options(_native PRIVATE -Wall -Wextra -Wno-missing-field-initializers)

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
-NATIVE := CMakeLists.txt $(wildcard native/*/*)
+NATIVE := CMakeLists.txt $(wildcard native/*/* src/tfrt/include/*)
 # Editable, with the build folder kept, so that a change to one C++ file recompiles only that file.
 INSTALL = $(PIP) --no-build-isolation --config-settings=build-dir=build/native --editable
 
@@ -33,6 +33,7 @@ bench: $(VENV)/extra-bench
 	$(PIP) --no-deps openvino  # without its telemetry package
 	$(BIN)/python benchmarks/race.py
 	$(BIN)/python benchmarks/tools.py
+	$(BIN)/python benchmarks/eager.py
 
 clean:
 	rm -rf $(VENV) build

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -116,6 +117,13 @@ def assert_runs_like_tensorflow(folder, inputs, tolerance=1e-5):
         for name, value in expected.items():
             assert_same(outputs[name], value.numpy(), tolerance)
     return model
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
 
 
 def randoms(*shape, seed=0, dtype=np.float32):

@@ -9,7 +9,6 @@ namespace tfrt::python {
 namespace {
 
 constexpr const char* kCapsuleName = "tfrt.Buffer";
-constexpr uint8_t kByteCode = 1, kBfloat16Code = 15;
 
 void ImportNumpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();

@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 
 #include "bindings/python.h"
+#include "executor/dispatcher.h"
 
 namespace tfrt::python {
 namespace {
@@ -23,7 +24,7 @@ nb::object AllocatorProfile(const Handle<Host>& host) {
 
 bool Enqueue(const Handle<Host>& host, nb::handle callback, bool at_once) {
   auto run = [callback = PythonObject::Wrap(callback)] {
-    nb::gil_scoped_acquire gil;
+    const WithGil gil;
     try {
       PythonObject::Of (*callback)();
     } catch (nb::python_error& error) {
@@ -31,7 +32,7 @@ bool Enqueue(const Handle<Host>& host, nb::handle callback, bool at_once) {
     }
   };
   const Task task = Task::From(std::move(run));
-  nb::gil_scoped_release release;
+  const WithoutGil released;
   if (!at_once) return host->queue->EnqueueBlocking(task), true;
   if (host->queue->RunBlocking(task)) return true;
   delete static_cast<decltype(run)*>(task.data);
@@ -39,7 +40,7 @@ bool Enqueue(const Handle<Host>& host, nb::handle callback, bool at_once) {
 }
 
 bool CheckSignals(Request& request) {
-  nb::gil_scoped_acquire gil;
+  const WithGil gil;
   DropDeferredObjects();
   if (PyErr_CheckSignals() == 0) return false;
   request.interruption = PythonObject::Wrap(nb::python_error().value());
@@ -53,6 +54,7 @@ void BindHost(nb::module_& module) {
   using RequestHandle = Handle<Request>;
   using ResourcesHandle = Handle<Resources>;
   Request::interrupted = CheckSignals;
+  SetSignalThread(nb::cast<uintptr_t>(nb::module_::import_("threading").attr("main_thread")().attr("ident")));
 
   nb::class_<HostHandle>(module, "Host")
       .def(
@@ -90,7 +92,7 @@ void BindHost(nb::module_& module) {
            })
       .def("shutdown", [](const HostHandle& self) {
         {
-          nb::gil_scoped_release release;
+          const WithoutGil released;
           self->Shutdown();
         }
         DropDeferredObjects();
@@ -116,6 +118,8 @@ void BindHost(nb::module_& module) {
       .def_prop_ro("resources", [](const RequestHandle& self) { return ResourcesHandle{self->resources}; })
       .def_prop_ro("threads", [](const RequestHandle& self) { return self->threads; })
       .def("cancel", [](const RequestHandle& self) { self->Cancel(); })
+      .def("cancel",
+           [](const RequestHandle& self, nb::handle reason) { self->Cancel(ErrorFromException(reason), false); })
       .def_prop_ro(
           "cancellation",
           [](const RequestHandle& self) { return self->IsCancelled() ? ToPython(self->cancellation()) : nb::none(); })
@@ -129,15 +133,19 @@ void BindHost(nb::module_& module) {
         return samples;
       });
 
+  module.def("counters", [] {
+    const uint64_t freed = Allocator::bytes_freed;  // first, so that it is never the larger
+    return nb::make_tuple(Dispatcher::hits.load(), Dispatcher::misses.load(), Allocator::bytes_allocated.load(), freed);
+  });
   module.def("trace_level", [] { return trace::level.load(); });
   module.def("set_trace_level", [](int level) { trace::level = level; });
-  module.def("record_trace", [](bool begins, nb::bytes name) { trace::Record(begins, {name.c_str(), name.size()}); });
+  module.def("record_trace", [](int level, nb::bytes name) { trace::Record(level, {name.c_str(), name.size()}); });
   module.def("take_trace", [] {
     const auto [events, dropped] = trace::Take();
     nb::list rows;
     for (const trace::Event& event : events) {
-      rows.append(nb::make_tuple(event.begins, nb::bytes(event.name.data(), event.name.size()), event.thread,
-                                 event.nanoseconds));
+      rows.append(nb::make_tuple(event.level, nb::bytes(event.name.data(), event.name.size()), event.thread,
+                                 static_cast<int>(event.role), event.nanoseconds));
     }
     return nb::make_tuple(rows, dropped);
   });

@@ -7,4 +7,6 @@ NB_MODULE(_native, module) {
   tfrt::python::BindHost(module);
   tfrt::python::BindProgram(module);
   tfrt::python::BindPlans(module);
+  tfrt::python::BindHandles(module);
+  tfrt::python::BindRawOps(module);
 }

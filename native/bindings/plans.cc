@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "bindings/python.h"
@@ -30,8 +31,10 @@ TensorMeta MetaOf(nb::handle row) {
 
 // (primitive, parameter block, operand addresses, label, flops)
 Plan::Step StepOf(nb::handle row, const std::string& instruction_set) {
-  const cpu::PrimitiveEntry& primitive = FindPrimitive(instruction_set, nb::cast<std::string>(row[0]));
+  const auto name = nb::cast<std::string>(row[0]);
   const auto block = nb::cast<nb::bytes>(row[1]);
+  const cpu::PrimitiveEntry primitive = name == "compiled_op" ? cpu::PrimitiveEntry{"", CallCompiledOp, block.size()}
+                                                              : FindPrimitive(instruction_set, name);
   if (block.size() != primitive.parameter_bytes) throw nb::value_error("the parameter block has the wrong size");
   Plan::Step step{primitive.run,
                   std::vector<int64_t>((block.size() + 7) / 8),
@@ -67,36 +70,42 @@ Value BuildPlan(const std::string& instruction_set, nb::list inputs, nb::list ou
   return plan;
 }
 
-// `site` has plan(inputs, constant flags) -> plan or None, and evaluate(inputs) -> outputs.
+// `site` is a tfrt.backends.cpu.dispatch._OpSite.
 class PythonDispatcher final : public Dispatcher {
  public:
   PythonDispatcher(nb::handle site, std::vector<uint32_t> shape_inputs, std::string label)
       : Dispatcher(std::move(shape_inputs)), site_(PythonObject::Wrap(site)), label_(std::move(label)) {}
 
  private:
-  static nb::list Inputs(const Operands& operands) {
-    nb::list inputs;
-    for (const Value* value : operands.values) inputs.append(ToPython(*value));
-    return inputs;
-  }
-
-  Value MakePlan(const Operands& operands, Request& request) override {
-    nb::gil_scoped_acquire gil;
+  // An input is given whole only if its value is part of the key, or if it is no dense tensor.
+  Ref<Error> Describe(const Operands& operands, Entry& entry, Request& request) override {
+    const WithGil gil;
     try {
-      nb::list is_constant;
-      for (size_t i = 0; i < operands.size(); ++i) is_constant.append(operands.tensor(i)->constant_id != 0);
-      return FromPython(PythonObject::Of(*site_).attr("plan")(Inputs(operands), is_constant));
+      nb::list inputs;
+      for (size_t i = 0; i < operands.size(); ++i) {
+        const Tensor* tensor = operands.tensor(i);
+        const bool is_whole = !tensor || tensor->constant_id || std::ranges::count(shape_inputs, i);
+        inputs.append(is_whole ? nb::make_tuple(ToPython(*operands.values[i])) : ToPython(tensor->meta));
+      }
+      const nb::object description = PythonObject::Of(*site_).attr("describe")(inputs);
+      entry.plan = FromPython(description[0]);
+      for (nb::handle row : description[1]) entry.results.push_back(Make<Tensor>(MetaOf(row), Ref<Buffer>()));
+      entry.is_costly = nb::cast<bool>(description[2]);
     } catch (nb::python_error& error) {
       return ErrorFromCurrentException(error, request);
     }
+    return {};
   }
 
   Ref<Error> Evaluate(const Operands& operands, std::span<Value> results, Request& request) override {
-    const auto start = std::chrono::steady_clock::now();
-    nb::gil_scoped_acquire gil;
+    const auto start = request.profile ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
+    const trace::Scope scope(trace::kDefaultLevel, &label_);
+    const WithGil gil;
     try {
-      const nb::handle site = PythonObject::Of(*site_);
-      const nb::object outputs = site.attr("evaluate")(Inputs(operands), Handle<Resources>{request.resources});
+      nb::list inputs;
+      for (const Value* value : operands.values) inputs.append(ToPython(*value));
+      const nb::object outputs =
+          PythonObject::Of(*site_).attr("evaluate")(inputs, Handle<Request>{Ref<Request>::Share(&request)});
       for (size_t i = 0; i < results.size(); ++i) results[i] = FromPython(outputs[i]);
     } catch (nb::python_error& error) {
       return ErrorFromCurrentException(error, request);
@@ -118,7 +127,7 @@ nb::list RunOp(const Value& dispatcher, const Handle<Request>& request, nb::sequ
   for (size_t i = 0; i < values.size(); ++i) operands.Add(values[i], i < spare.size() && spare[i]);
   Ref<Error> error;
   {
-    nb::gil_scoped_release release;
+    const WithoutGil released;
     dispatcher.As<Dispatcher>()->Run(operands, results, error, *request.ref, true);
   }
   RaiseInterruption(*request.ref);

@@ -18,6 +18,7 @@ KernelFn FindKernel(std::string_view name) {
   if (name == "plan") return RunPlanKernel;
   if (KernelFn kernel = FindScalarKernel(name)) return kernel;
   if (KernelFn kernel = FindControlFlowKernel(name)) return kernel;
+  if (KernelFn kernel = FindTensorControlFlowKernel(name)) return kernel;
   throw nb::value_error("no such native kernel");
 }
 
@@ -89,7 +90,7 @@ nb::list Call(const FunctionHandle& self, const Handle<Request>& request, nb::se
   for (nb::handle object : objects) arguments.push_back(FromPython(object));
   if (arguments.size() != self.function->argument_count) throw nb::value_error("wrong number of arguments");
   {
-    nb::gil_scoped_release release;
+    const WithoutGil released;
     Value failure;
     self.function->Call(arguments, results.data(), {*request.ref, depth, ThreadState::Current(), &failure});
     if (results.empty() && failure.IsError()) results.push_back(failure);
@@ -120,10 +121,11 @@ void RunPythonKernel(KernelFrame& frame) {
   Request& request = frame.caller.request;
   frame.yielded = !request.MayEnterPython();
   if (frame.yielded) return;
+  request.PollIfDue();
   Values results;
   Ref<Error> failure;
   {
-    nb::gil_scoped_acquire gil;
+    const WithGil gil;
     DropDeferredObjects();
     try {
       nb::list arguments, functions, held_once;
@@ -161,7 +163,7 @@ void BindProgram(nb::module_& module) {
   module.def("build_program", BuildProgram);
   module.def("quiesce", [](const Handle<Request>& request) {
     {
-      nb::gil_scoped_release release;
+      const WithoutGil released;
       request->Quiesce();
     }
     RaiseInterruption(*request.ref);

@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include "bindings/gil.h"
 #include "executor/function.h"
 #include "host/tensor.h"
 
@@ -41,6 +42,7 @@ struct FunctionHandle {
 Value FromPython(nb::handle object);
 nb::object ToPython(const Value& value);
 nb::object ToPython(const Location& location);
+nb::object ToPython(const TensorMeta& meta);  // (dtype code, shape)
 Ref<Error> ErrorFromException(nb::handle exception);
 Ref<Error> ErrorFromCurrentException(nb::python_error& error, Request& request);
 [[noreturn]] void Raise(nb::handle exception);
@@ -58,5 +60,7 @@ void BindValues(nb::module_& module);
 void BindHost(nb::module_& module);
 void BindProgram(nb::module_& module);
 void BindPlans(nb::module_& module);
+void BindHandles(nb::module_& module);
+void BindRawOps(nb::module_& module);
 
 }  // namespace tfrt::python

@@ -28,7 +28,7 @@ struct Promise {
   // Nobody else can resolve the future, so whatever waits for it would hang.
   ~Promise() {
     if (resolved || !nb::is_alive()) return;
-    nb::gil_scoped_release release;
+    const WithoutGil released;
     future->Resolve(Make<Error>(Code::kAborted, "an async value was dropped before it was resolved"));
   }
 
@@ -39,14 +39,14 @@ struct Promise {
 void Resolve(Promise& promise, nb::handle outcome) {
   Value value = FromPython(outcome);
   if (std::exchange(promise.resolved, true)) throw nb::value_error("an async value can be resolved only once");
-  nb::gil_scoped_release release;
+  const WithoutGil released;
   promise.future->Resolve(std::move(value));
 }
 
 void WhenReady(const Handle<AsyncValue>& future, const Handle<Host>& host, nb::handle callback) {
   future->AndThen([host = host.ref, callback = PythonObject::Wrap(callback)](const Value& outcome) {
     auto run = [callback, outcome] {
-      nb::gil_scoped_acquire gil;
+      const WithGil gil;
       try {
         PythonObject::Of (*callback)(ToPython(outcome));
       } catch (nb::python_error& error) {
@@ -67,7 +67,7 @@ PythonObject::~PythonObject() {
     deferred.any = true;
     return;
   }
-  nb::gil_scoped_acquire gil;
+  const WithGil gil;
   Py_DECREF(object_);
 }
 
@@ -125,6 +125,12 @@ nb::object ToPython(const Location& location) {
   return location.table ? PythonObject::Of(*location.table)(location.offset) : nb::none();
 }
 
+nb::object ToPython(const TensorMeta& meta) {
+  nb::list shape;
+  for (int64_t size : meta.shape) shape.append(size);
+  return nb::make_tuple(meta.dtype, nb::tuple(shape));
+}
+
 nb::object ToPython(const Value& value) {
   switch (value.kind()) {
     case Kind::kChain:
@@ -164,6 +170,7 @@ void BindValues(nb::module_& module) {
   nb::class_<Promise>(module, "Promise")
       .def(nb::init<>())
       .def_prop_ro("future", [](const Promise& self) { return Handle<AsyncValue>{self.future}; })
+      .def_ro("is_resolved", &Promise::resolved)
       .def("resolve", Resolve, nb::arg("outcome").none());
 
   module.def("live_async_values", AsyncValue::LiveCount);

@@ -18,6 +18,12 @@ struct Threads {
 // Not inline: the SIMD builds must share no inline code, or the linker could hand AVX-512 to an older CPU.
 void RunLoop(const Threads& threads, int64_t count, void (*body)(const void*, int64_t), const void* context);
 
+struct Failure {
+  int32_t code = 0;  // gRPC's
+  char message[256];
+};
+
+// The operands are followed by a Failure, for a primitive that checks its data.
 using Primitive = void (*)(const void* parameters, void* const* operands, const Threads& threads);
 
 struct PrimitiveEntry {

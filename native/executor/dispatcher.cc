@@ -32,7 +32,7 @@ bool Dispatcher::MakeKey(const Operands& operands, Key& key) const {
     key.push_back(input->meta.dtype + (input->meta.shape.size() << 8));
     for (int64_t size : input->meta.shape) key.push_back(size);
   }
-  for (uint32_t index : shape_inputs_) {
+  for (uint32_t index : shape_inputs) {
     const Tensor& input = *operands.tensor(index);
     const size_t bytes = input.constant_id ? 0 : input.meta.ByteSize();
     for (size_t at = 0; at < bytes; at += sizeof(int64_t)) {
@@ -48,39 +48,50 @@ Ref<Dispatcher::Entry> Dispatcher::Find(const Key& key) {
   std::lock_guard guard(lock_);
   const auto found = std::ranges::find_if(entries_, [&](const Ref<Entry>& entry) { return entry->key == key; });
   if (found == entries_.end()) return {};
+  hits.fetch_add(1, std::memory_order_relaxed);
   std::rotate(entries_.begin(), found, found + 1);
   return entries_.front();
 }
 
-void Dispatcher::Remember(Ref<Entry> entry) {
+Ref<Dispatcher::Entry> Dispatcher::Add(const Key& key, const Operands& operands, Ref<Error>& error, Request& request) {
+  misses.fetch_add(1, std::memory_order_relaxed);
+  Ref<Entry> entry = Make<Entry>(key);
+  if ((error = Describe(operands, *entry, request))) return {};
   Ref<Entry> evicted;  // dropped after the lock, because that may take the GIL
   std::lock_guard guard(lock_);
   if (entries_.size() == kMaxPlans) {
     evicted = std::move(entries_.back());
     entries_.pop_back();
   }
-  entries_.insert(entries_.begin(), std::move(entry));
+  entries_.insert(entries_.begin(), entry);
+  return entry;
+}
+
+Ref<Dispatcher::Entry> Dispatcher::Prepare(const Operands& operands, Ref<Error>& error, Request& request) {
+  Key key;
+  if (!MakeKey(operands, key)) {
+    Ref<Entry> entry = Make<Entry>(Key());
+    return (error = Describe(operands, *entry, request)) ? Ref<Entry>() : entry;
+  }
+  Ref<Entry> entry = Find(key);
+  return entry ? std::move(entry) : Add(key, operands, error, request);
 }
 
 bool Dispatcher::Run(const Operands& operands, std::span<Value> results, Ref<Error>& error, Request& request,
                      bool may_enter_python) {
   if (Key key; MakeKey(operands, key)) {
     Ref<Entry> entry = Find(key);
-    if (!entry) {
-      if (!may_enter_python) return false;
-      entry = Make<Entry>(key);
-      entry->plan = MakePlan(operands, request);
-      error = Ref<Error>::Share(entry->plan.As<Error>());
-      if (error) return true;
-      Remember(entry);
-    }
+    if (!entry && !may_enter_python) return false;
+    if (!entry && !(entry = Add(key, operands, error, request))) return true;
     if (const Plan* plan = entry->plan.As<Plan>()) {
       error = plan->Run(operands, results, request);
       return true;
     }
   }
-  if (may_enter_python) error = Evaluate(operands, results, request);
-  return may_enter_python;
+  if (!may_enter_python) return false;
+  request.PollIfDue();
+  error = Evaluate(operands, results, request);
+  return true;
 }
 
 void Dispatcher::RunKernel(KernelFrame& frame) {

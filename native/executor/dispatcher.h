@@ -9,36 +9,48 @@ namespace tfrt {
 class Dispatcher : public Object {
  public:
   static constexpr Kind kKind = Kind::kDispatcher;
+  using Key = SmallVector<int64_t, 32>;
+
+  // What is known of the op for inputs of certain dtypes and shapes.
+  struct Entry : Object {
+    explicit Entry(const Key& key) : key(key) {}
+    Key key;
+    Value plan;                  // a chain if there is none
+    std::vector<Value> results;  // tensors without buffers; none if only running the op can tell
+    bool is_costly = false;      // worth handing to another thread
+  };
 
   // `shape_inputs` are those whose values, and not only their shapes, decide the plan.
-  explicit Dispatcher(std::vector<uint32_t> shape_inputs) : shape_inputs_(std::move(shape_inputs)) {}
+  explicit Dispatcher(std::vector<uint32_t> shape_inputs) : shape_inputs(std::move(shape_inputs)) {}
+
+  // The entry for these inputs, of which only the shape inputs need buffers. Null, with `error` set, if the op refuses
+  // them. It may enter Python.
+  Ref<Entry> Prepare(const Operands& operands, Ref<Error>& error, Request& request);
 
   // Sets the results or the error. False, with nothing done, if that would take Python and may not.
   bool Run(const Operands& operands, std::span<Value> results, Ref<Error>& error, Request& request,
            bool may_enter_python);
 
+  // Runs the op's Python implementation, whose results may be futures.
+  virtual Ref<Error> Evaluate(const Operands& operands, std::span<Value> results, Request& request) = 0;
+
   // The kernel of an op whose first attribute is its dispatcher.
   static void RunKernel(KernelFrame& frame);
 
+  static inline std::atomic<uint64_t> hits{0}, misses{0};
+  const std::vector<uint32_t> shape_inputs;
+
  protected:
-  // These two enter Python. MakePlan gives a plan, an error, or a chain if the op has no plan for these inputs.
-  virtual Value MakePlan(const Operands& operands, Request& request) = 0;
-  virtual Ref<Error> Evaluate(const Operands& operands, std::span<Value> results, Request& request) = 0;
+  // Fills in the entry, in Python.
+  virtual Ref<Error> Describe(const Operands& operands, Entry& entry, Request& request) = 0;
 
  private:
   static constexpr size_t kMaxPlans = 32;
-  using Key = SmallVector<int64_t, 32>;
-  struct Entry : Object {
-    explicit Entry(const Key& key) : key(key) {}
-    Key key;
-    Value plan;
-  };
 
   bool MakeKey(const Operands& operands, Key& key) const;
   Ref<Entry> Find(const Key& key);
-  void Remember(Ref<Entry> entry);
+  Ref<Entry> Add(const Key& key, const Operands& operands, Ref<Error>& error, Request& request);
 
-  const std::vector<uint32_t> shape_inputs_;
   SpinLock lock_;
   std::vector<Ref<Entry>> entries_;  // most recently used first
 };

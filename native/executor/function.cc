@@ -28,9 +28,8 @@ bool CallOnFreshStack(const Function& function, std::span<Value> arguments, Valu
 }  // namespace
 
 void KernelFrame::RunTraced() {
-  trace::Record(true, *kernel->name);
+  const trace::Scope scope(trace::kDebugLevel, kernel->name);
   kernel->run(*this);
-  trace::Record(false, {});
 }
 
 void Function::CancelAsRunaway(Request& request, const char* problem, uint32_t count) const {

@@ -108,7 +108,7 @@ class KernelFrame {
     if (caller.failure) *caller.failure = error;
   }
 
-  void Run() { trace::level.load(std::memory_order_relaxed) < trace::kDebugLevel ? kernel->run(*this) : RunTraced(); }
+  void Run() { trace::IsOn(trace::kDebugLevel) ? RunTraced() : kernel->run(*this); }
 
   const Function& function;
   const Caller caller;
@@ -124,6 +124,7 @@ class KernelFrame {
 // Null if there is no such native kernel.
 KernelFn FindScalarKernel(std::string_view name);
 KernelFn FindControlFlowKernel(std::string_view name);
+KernelFn FindTensorControlFlowKernel(std::string_view name);
 
 // Results that are handed out before they are computed.
 class Promises {

@@ -1,15 +1,19 @@
 #include "executor/plan.h"
 
+#include <cstring>
 #include <mutex>
 
 #include "cpu/flush_denormals.h"
+#include "host/trace.h"
 
 namespace tfrt {
 namespace {
 
-Ref<Error> OutOfMemory(const char* what, size_t bytes) {
-  return Make<Error>(Code::kResourceExhausted,
-                     std::string("out of memory allocating ") + what + " of " + std::to_string(bytes) + " bytes");
+Ref<Error> ErrorOf(const cpu::Failure& failure, const std::string& label) {
+  const bool is_known = failure.code > 0 && failure.code <= static_cast<int>(Code::kLast);
+  const std::string message(failure.message, strnlen(failure.message, sizeof failure.message));
+  return Make<Error>(is_known ? static_cast<Code>(failure.code) : Code::kUnknown,
+                     label + ": " + (message.empty() ? "failed with status " + std::to_string(failure.code) : message));
 }
 
 Ref<Buffer> BufferFor(const Plan::Output& output, const Operands& operands, Allocator& allocator) {
@@ -65,20 +69,26 @@ Ref<Error> Plan::Run(const Operands& operands, std::span<Value> results, Request
   }
 
   const cpu::FlushDenormals flush;
+  cpu::Failure failure;
+  Ref<Error> error;
   const cpu::Threads threads{request.host->queue.get(), request.threads};
   SmallVector<void*, 32> pointers;
   for (const Step& step : steps) {
-    if (request.IsCancelled()) break;
+    request.PollIfDue();
+    if (error || request.IsCancelled()) break;
     pointers.clear();
     for (const auto& operand : step.operands) {
       pointers.push_back(operand ? buffer_of(operand->space)->data() + operand->offset : nullptr);
     }
+    pointers.push_back(&failure);
+    const trace::Scope scope(trace::kDefaultLevel, &step.label);
     const auto start = request.profile ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
     step.run(step.parameters.data(), pointers.data(), threads);
     if (request.profile) request.profile->Record(step.label, step.flops, start);
+    if (failure.code) error = ErrorOf(failure, step.label);
   }
   if (arena) arenas->Return(std::move(arena));
-  return request.IsCancelled() ? Ref<Error>::Share(request.cancellation().As<Error>()) : Ref<Error>();
+  return request.IsCancelled() ? Ref<Error>::Share(request.cancellation().As<Error>()) : error;
 }
 
 }  // namespace tfrt

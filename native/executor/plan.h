@@ -68,4 +68,6 @@ struct Plan : Object {
   Ref<ArenaPool> arenas;
 };
 
+void CallCompiledOp(const void* parameters, void* const* operands, const cpu::Threads&);
+
 }  // namespace tfrt

@@ -12,6 +12,7 @@ namespace tfrt {
 void* Allocator::Allocate(size_t size, size_t alignment) {
   void* pointer = nullptr;
   if (posix_memalign(&pointer, std::max(alignment, sizeof(void*)), std::max<size_t>(size, 1))) return nullptr;
+  bytes_allocated.fetch_add(size, std::memory_order_relaxed);
 #ifdef MADV_HUGEPAGE
   // Arenas and packed weights are streamed through, which is mostly TLB misses on small pages.
   constexpr uintptr_t kHugePage = 2 << 20, kPage = 4096;
@@ -23,7 +24,10 @@ void* Allocator::Allocate(size_t size, size_t alignment) {
   return pointer;
 }
 
-void Allocator::Deallocate(void* pointer, size_t) { std::free(pointer); }
+void Allocator::Deallocate(void* pointer, size_t size) {
+  bytes_freed.fetch_add(size, std::memory_order_relaxed);
+  std::free(pointer);
+}
 
 void* ProfiledAllocator::Allocate(size_t size, size_t alignment) {
   void* pointer = Allocator::Allocate(size, alignment);

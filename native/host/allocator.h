@@ -17,6 +17,9 @@ class Allocator : public Object {
   // Null on failure. `alignment` is a power of two.
   virtual void* Allocate(size_t size, size_t alignment);
   virtual void Deallocate(void* pointer, size_t size);
+
+  // By all allocators, since the process began.
+  static inline std::atomic<uint64_t> bytes_allocated{0}, bytes_freed{0};
 };
 
 // Counts what is outstanding, which is also how leaks are found.

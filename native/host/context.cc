@@ -1,5 +1,7 @@
 #include "host/context.h"
 
+#include <time.h>
+
 #include <algorithm>
 #include <mutex>
 
@@ -11,6 +13,18 @@ namespace {
 
 constexpr std::chrono::milliseconds kPollInterval(50);
 constexpr size_t kMaxDiagnostics = 1 << 20;
+// Looking for a signal takes the GIL, which other threads may keep for 5 ms.
+constexpr int64_t kMillisecondsBetweenChecks = 100;
+
+int64_t CoarseMilliseconds() {
+#ifdef CLOCK_MONOTONIC_COARSE
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+#else
+  return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
+#endif
+}
 
 }  // namespace
 
@@ -97,26 +111,34 @@ void Request::Cancel(Ref<Error> reason, bool report) {
 bool Request::MayEnterPython() const { return !ThreadState::Current().is_compute_worker || host->IsStopping(); }
 
 void Request::Poll() {
-  if (host->IsStopping() || (!ThreadState::Current().is_compute_worker && interrupted && interrupted(*this))) Cancel();
+  if (host->IsStopping() || (IsSignalThread() && interrupted(*this))) Cancel();
+}
+
+void Request::PollIfDue() {
+  if (host->IsStopping()) return Cancel();
+  if (!IsSignalThread()) return;
+  const int64_t now = CoarseMilliseconds();
+  if (now < next_signal_check_) return;
+  if (std::exchange(next_signal_check_, now + kMillisecondsBetweenChecks)) Poll();
+}
+
+void Request::WaitUntil(const std::function<bool()>& done) {
+  const BlockingPool::Waiting waiting;
+  const FreshWaiterScope scope;
+  const std::function<bool()> over = [&] { return done() || interruption; };
+  while (!host->queue->WaitUntil(over, kPollInterval)) Poll();
 }
 
 void Request::Await(Value& value, bool until_cancelled) {
   if (Settle(value)) return;
   AsyncValue& future = *value.As<AsyncValue>();
   future.AndThen([queue = host->queue](const Value&) { queue->Wake(); });
-  const BlockingPool::Waiting waiting;
-  const FreshWaiterScope scope;
-  const std::function<bool()> done = [&] {
-    return future.IsAvailable() || (IsCancelled() && (until_cancelled || interruption));
-  };
-  while (!host->queue->WaitUntil(done, kPollInterval)) Poll();
+  WaitUntil([&] { return future.IsAvailable() || (until_cancelled && IsCancelled()); });
   if (!Settle(value)) value = cancellation();
 }
 
 void Request::Quiesce() {
-  const FreshWaiterScope scope;
-  const std::function<bool()> done = [this] { return host->queue->IsIdle() || interruption; };
-  while (!host->queue->WaitUntil(done, kPollInterval)) Poll();
+  WaitUntil([this] { return host->queue->IsIdle(); });
 }
 
 }  // namespace tfrt

@@ -74,7 +74,7 @@ class Profile : public Object {
   std::vector<Sample> samples_;
 };
 
-class Request : public Object {
+class Request : public Object, public Recycled {
  public:
   Request(Ref<Host> host, Ref<Resources> resources, int threads)
       : host(std::move(host)), resources(std::move(resources)), threads(threads) {}
@@ -90,6 +90,10 @@ class Request : public Object {
   bool MayEnterPython() const;
   // Long work calls this now and then. It cancels on Ctrl-C and when the host stops.
   void Poll();
+  // As Poll, and cheap enough to come before every op.
+  void PollIfDue();
+  // Blocks until `done()` or Ctrl-C. Whatever makes it true must then wake the host's queue.
+  void WaitUntil(const std::function<bool()>& done);
   // Blocks until `value` is settled, or, if `until_cancelled`, makes it the cancellation error when there is one.
   void Await(Value& value, bool until_cancelled);
   // Blocks until the host has no work.
@@ -108,6 +112,7 @@ class Request : public Object {
  private:
   ~Request() override;
   std::atomic<Error*> cancellation_{nullptr};
+  int64_t next_signal_check_ = 0;  // only the signal thread touches it
 };
 
 }  // namespace tfrt

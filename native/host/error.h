@@ -13,7 +13,9 @@ enum class Code : int {
   kUnknown = 2,
   kInvalidArgument = 3,
   kResourceExhausted = 8,
+  kFailedPrecondition = 9,
   kAborted = 10,
+  kLast = 16,
 };
 
 // `table` is the program's location table, which only Python decodes.
@@ -32,5 +34,10 @@ struct Error : Object {
   Location location;   // set once, when the error is emitted
   Ref<Foreign> cause;  // the Python exception behind it, if any
 };
+
+inline Ref<Error> OutOfMemory(const char* what, size_t bytes) {
+  return Make<Error>(Code::kResourceExhausted,
+                     std::string("out of memory allocating ") + what + " of " + std::to_string(bytes) + " bytes");
+}
 
 }  // namespace tfrt

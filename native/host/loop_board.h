@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "host/spin_lock.h"
+#include "host/trace.h"
 #include "host/work_queue.h"
 
 namespace tfrt {
@@ -21,6 +22,7 @@ class LoopBoard {
     const uint32_t shares = std::min(width, kMaxShares);
     loop->body = body;
     loop->context = context;
+    loop->name = trace::IsOn(trace::kDefaultLevel) ? trace::InnermostName() : nullptr;
     loop->share_count = shares;
     for (uint32_t i = 0; i < shares; ++i) {
       loop->shares[i].next.store(count * i / shares, std::memory_order_relaxed);
@@ -40,7 +42,10 @@ class LoopBoard {
       uint64_t state = loop.state.load(std::memory_order_relaxed);
       while (state & kSeatMask) {
         if (!loop.state.compare_exchange_weak(state, state - kSeat + kHelper, std::memory_order_acquire)) continue;
-        Work(loop, worker + 1);
+        {
+          const trace::Scope scope(trace::kDefaultLevel, loop.name);
+          Work(loop, worker + 1);
+        }
         loop.state.fetch_sub(kHelper, std::memory_order_release);
         return true;
       }
@@ -65,6 +70,7 @@ class LoopBoard {
     std::atomic<uint64_t> state{0};
     LoopBody body;
     const void* context;
+    const std::string* name;  // for the trace
     uint32_t share_count;
     Share shares[kMaxShares];
   };

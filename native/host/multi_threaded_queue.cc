@@ -65,10 +65,23 @@ class Pool {
 
   bool WaitUntil(const std::function<bool()>& done, std::chrono::milliseconds limit) {
     const auto deadline = Clock::now() + limit;
-    while (options_.caller_works && !done() && Clock::now() < deadline && RunOneTask(0, false)) {
+    if (!options_.caller_works) {
+      std::unique_lock lock(progress_mutex_);
+      return progress_.wait_until(lock, deadline, done);
     }
-    std::unique_lock lock(progress_mutex_);
-    return progress_.wait_until(lock, deadline, done);
+    // A caller that has just helped with a loop stays awake for the next.
+    for (Clock::time_point now, sleep_at; !done();) {
+      if ((now = Clock::now()) >= deadline) return false;
+      if (loops_.Help(rings_.size() - 1)) {
+        sleep_at = Clock::now() + kSpinTime;
+      } else if (!RunOneTask(0, false) && now >= sleep_at) {
+        std::unique_lock lock(progress_mutex_);
+        ++sleeping_callers_;
+        progress_.wait_until(lock, deadline, [&] { return done() || loops_.HasOpenLoop(); });
+        --sleeping_callers_;
+      }
+    }
+    return true;
   }
 
   void Wake() {
@@ -80,7 +93,11 @@ class Pool {
 
   void ParallelFor(int64_t count, int width, LoopBody body, const void* context) {
     StartWorkers();
-    loops_.Run(count, width, body, context, [this] { WakeWorkers(true); });
+    loops_.Run(count, width, body, context, [this] {
+      WakeWorkers(true);
+      // A worker's loop lacks the thread that a caller would have been.
+      if (sleeping_callers_ && ThreadState::Current().is_compute_worker) Wake();
+    });
   }
 
   void Shutdown() {
@@ -179,7 +196,7 @@ class Pool {
   BlockingPool blocking_;
   std::vector<std::thread> workers_;
   std::atomic<bool> started_{false}, stopping_{false};
-  std::atomic<uint32_t> sleepers_{0};
+  std::atomic<uint32_t> sleepers_{0}, sleeping_callers_{0};
   alignas(64) std::atomic<uint32_t> next_ring_{0};
   std::atomic<int64_t> outstanding_{0};
   std::mutex sleep_mutex_, progress_mutex_;

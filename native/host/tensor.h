@@ -27,6 +27,14 @@ class Buffer : public Object {
   Ref<Object> owner_;
 };
 
+// BEF's codes of the dtypes that native code tells apart.
+constexpr uint8_t kByteCode = 1, kInt32Code = 8, kInt64Code = 9, kFloat32Code = 10, kFloat64Code = 11;
+constexpr uint8_t kFloat16Code = 14, kBfloat16Code = 15;
+
+inline bool IsFloat(uint8_t code) {
+  return code == kFloat32Code || code == kFloat64Code || code == kFloat16Code || code == kBfloat16Code;
+}
+
 using Shape = SmallVector<int64_t, 6>;
 
 struct TensorMeta {

@@ -13,7 +13,12 @@ std::atomic<uint32_t> process_generation{1};
 
 namespace {
 
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { ++process_generation; });
+uintptr_t signal_thread = 0;
+
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
+  ++process_generation;
+  signal_thread = (uintptr_t)pthread_self();
+});
 
 // The lowest address and the size of this thread's stack.
 std::pair<uintptr_t, size_t> StackBounds() {
@@ -33,6 +38,10 @@ std::pair<uintptr_t, size_t> StackBounds() {
 }
 
 }  // namespace
+
+bool IsSignalThread() { return (uintptr_t)pthread_self() == signal_thread; }
+
+void SetSignalThread(uintptr_t identity) { signal_thread = identity; }
 
 ThreadState& ThreadState::Create() {
   thread_local ThreadState state;

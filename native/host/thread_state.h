@@ -47,6 +47,10 @@ struct ThreadState {
   size_t steps_kept_ = 0;
 };
 
+// Whether this is the one thread on which Python handles signals. In a forked child, that is the one that forked.
+bool IsSignalThread();
+void SetSignalThread(uintptr_t identity);
+
 // For a class whose objects are many and short-lived.
 struct Recycled {
   static void* operator new(size_t bytes) { return ThreadState::Current().TakeBlock(bytes); }

@@ -1,10 +1,13 @@
 #include "host/trace.h"
 
+#include <pthread.h>
+
 #include <chrono>
 #include <mutex>
 #include <utility>
 
 #include "host/spin_lock.h"
+#include "host/thread_state.h"
 
 namespace tfrt::trace {
 namespace {
@@ -13,14 +16,19 @@ constexpr size_t kMaxEvents = 1 << 22;
 SpinLock lock;
 std::vector<Event>& events = *new std::vector<Event>;
 uint64_t dropped = 0;
-std::atomic<uint32_t> thread_count{0};
+thread_local const std::string* innermost_name = nullptr;
+
+ThreadRole RoleOf(const ThreadState& thread) {
+  if (thread.is_compute_worker) return ThreadRole::kCompute;
+  return thread.blocking_pool ? ThreadRole::kBlocking : ThreadRole::kCaller;
+}
 
 }  // namespace
 
 std::atomic<int> level{0};
 
-void Record(bool begins, std::string name) {
-  thread_local const uint32_t thread = thread_count++;
+void Record(int level, std::string name) {
+  const bool begins = level > 0;
   thread_local uint32_t dropped_depth = 0;  // a scope is dropped whole or not at all
   const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
   std::lock_guard guard(lock);
@@ -29,7 +37,19 @@ void Record(bool begins, std::string name) {
     dropped += begins;
     return;
   }
-  events.push_back({begins, std::move(name), thread, now.count()});
+  events.push_back({level, std::move(name), (uintptr_t)pthread_self(), RoleOf(ThreadState::Current()), now.count()});
+}
+
+const std::string* InnermostName() { return innermost_name; }
+
+void Scope::Begin(int at_level) {
+  outer_ = std::exchange(innermost_name, name_);
+  Record(at_level, *name_);
+}
+
+void Scope::End() {
+  innermost_name = outer_;
+  Record(0, {});
 }
 
 std::pair<std::vector<Event>, uint64_t> Take() {

@@ -8,26 +8,64 @@ from typing import TYPE_CHECKING
 from tfrt.errors import Code, Error
 
 if TYPE_CHECKING:
-    from tfrt import extend
+    from tfrt import extend, metrics, raw_ops, testing
     from tfrt.bef.btf import read_btf, write_btf
+    from tfrt.corert.spec import TensorSpec
+    from tfrt.eager.handle import TensorHandle, constant, from_dlpack
+    from tfrt.eager.variable import Variable
+    from tfrt.host.trace_sinks import trace
+    from tfrt.model.control_flow import cond, while_loop
+    from tfrt.model.function import Function, function
+    from tfrt.model.futures import Future
     from tfrt.model.loading import load
     from tfrt.model.model import Model
     from tfrt.model.program import Program, load_program
     from tfrt.tensors import CooTensor
 
-__all__ = ["Code", "CooTensor", "Error", "Model", "Program", "extend", "load", "load_program", "read_btf", "write_btf"]
+__all__ = [
+    "Code",
+    "CooTensor",
+    "Error",
+    "Function",
+    "Future",
+    "Model",
+    "Program",
+    "TensorHandle",
+    "TensorSpec",
+    "Variable",
+    "cond",
+    "constant",
+    "extend",
+    "from_dlpack",
+    "function",
+    "load",
+    "load_program",
+    "metrics",
+    "raw_ops",
+    "read_btf",
+    "testing",
+    "trace",
+    "while_loop",
+    "write_btf",
+]
 
 # Imported on first use, so that the command-line tools and `import tfrt` start quickly.
-_SUBPACKAGES = ("extend",)
-_HOMES = {
-    "CooTensor": "tfrt.tensors",
-    "Model": "tfrt.model.model",
-    "Program": "tfrt.model.program",
-    "load": "tfrt.model.loading",
-    "load_program": "tfrt.model.program",
-    "read_btf": "tfrt.bef.btf",
-    "write_btf": "tfrt.bef.btf",
+_SUBPACKAGES = ("extend", "metrics", "raw_ops", "testing")
+_EXPORTS = {
+    "bef.btf": ("read_btf", "write_btf"),
+    "corert.spec": ("TensorSpec",),
+    "eager.handle": ("TensorHandle", "constant", "from_dlpack"),
+    "eager.variable": ("Variable",),
+    "host.trace_sinks": ("trace",),
+    "model.control_flow": ("cond", "while_loop"),
+    "model.function": ("Function", "function"),
+    "model.futures": ("Future",),
+    "model.loading": ("load",),
+    "model.model": ("Model",),
+    "model.program": ("Program", "load_program"),
+    "tensors": ("CooTensor",),
 }
+_HOMES = {name: f"tfrt.{module}" for module, names in _EXPORTS.items() for name in names}
 
 if not TYPE_CHECKING:
 

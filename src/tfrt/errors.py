@@ -54,6 +54,10 @@ def from_os_error(error: OSError, action: str) -> Error:
     return Error(f"cannot {action}: {error.strerror or error}", codes.get(type(error), Code.FAILED_PRECONDITION))
 
 
+def from_memory_error(error: MemoryError) -> Error:
+    return Error(f"the inputs or outputs do not fit in memory: {error}", Code.RESOURCE_EXHAUSTED)
+
+
 def for_runtime(exception: BaseException) -> tuple[int, bytes, BaseException | None]:
     """The code, message and cause with which the native runtime carries an exception as a value."""
     if isinstance(exception, Error):

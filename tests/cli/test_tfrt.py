@@ -11,14 +11,14 @@ from support import DIGITS, EXAMPLES, ROOT, export, tool
 
 import tfrt
 from tfrt.cli.input_files import read_inputs
-from tfrt.model.model import Spec
+from tfrt.corert.spec import TensorSpec
 
 SEVEN = EXAMPLES / "digits" / "seven.png"
 MATRIX = [[1.5, -2, 3], [0.25, 5, 6]]
 
 
 def spec(shape, dtype=np.float32):
-    return {"x": Spec(np.dtype(dtype), shape)}
+    return {"x": TensorSpec(shape, dtype)}
 
 
 def read_file(folder, name, content, specs):

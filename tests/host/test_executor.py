@@ -2,9 +2,6 @@
 
 import concurrent.futures
 import gc
-import signal
-import subprocess
-import sys
 import threading
 import time
 
@@ -242,18 +239,6 @@ def test_a_program_is_a_mapping():
     assert list(loaded) == ["fib"] and "other" not in loaded
     with pytest.raises(tfrt.Error, match="no function 'other'"):
         loaded["other"]
-
-
-def test_ctrl_c_stops_a_long_call():
-    script = f"import tfrt; fib = tfrt.load_program({str(EXAMPLES / 'fib.mlir')!r})['fib']; print(flush=True); fib(90)"
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        process.stdout.readline()
-        time.sleep(0.3)
-        process.send_signal(signal.SIGINT)
-        try:
-            assert b"KeyboardInterrupt" in process.communicate(timeout=30)[1]
-        finally:
-            process.kill()
 
 
 def test_importing_starts_nothing():

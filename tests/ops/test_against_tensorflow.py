@@ -14,6 +14,7 @@ import tfrt
 from tfrt import dtypes
 from tfrt.backends.cpu.plan import has_planner
 from tfrt.corert.registry import REQUIRED, all_ops, find_op
+from tfrt.eager.arguments import shares_dtype
 
 
 def i(values, dtype=np.int32):
@@ -240,16 +241,19 @@ REFUSED = [
 # These need a model around them, and tests/importers checks them against TensorFlow in one.
 IN_MODELS = {"Const", "Assert", "VarHandleOp", "ReadVariableOp", "ResourceGather"}
 IN_MODELS |= {"AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"}
-PUBLIC_OPS = sorted(name for name in all_ops() if not name.startswith("_"))
+PUBLIC_OPS = sorted(name for name, op in all_ops().items() if op.is_builtin and not name.startswith("_"))
 
 
-def run_tensorflow(name, inputs, attributes):
-    arguments = {key: tf.as_dtype(v.tf_code) if isinstance(v, dtypes.DType) else v for key, v in attributes.items()}
-    if "squeeze_dims" in arguments:
-        arguments["axis"] = arguments.pop("squeeze_dims")
-    for key, value in zip(find_op(name).inputs, inputs, strict=True):
-        arguments[key] = list(map(tf.constant, value)) if isinstance(value, list) else tf.constant(value)
-    results = getattr(tf.raw_ops, name)(**arguments)
+def run_eagerly(runtime, name, inputs, attributes):
+    """`runtime` is the module tensorflow or tfrt."""
+    definition = find_op(name)
+    arguments = {
+        definition.python_names.get(key, key): tf.as_dtype(value.tf_code) if isinstance(value, dtypes.DType) else value
+        for key, value in attributes.items()
+    }
+    for key, value in zip(definition.inputs, inputs, strict=True):
+        arguments[key] = list(map(runtime.constant, value)) if isinstance(value, list) else runtime.constant(value)
+    results = getattr(runtime.raw_ops, name)(**arguments)
     return [result.numpy() for result in (results if isinstance(results, list | tuple) else [results])]
 
 
@@ -259,20 +263,22 @@ def flat(inputs):
 
 @pytest.mark.parametrize(("name", "inputs", "attributes"), ACCEPTED)
 def test_numpy_implementation_and_executor_agree_with_tensorflow(name, inputs, attributes):
-    expected, definition = run_tensorflow(name, inputs, attributes), find_op(name)
+    expected, definition = run_eagerly(tf, name, inputs, attributes), find_op(name)
     plain = definition.evaluate(flat(inputs), definition.bind_attributes(attributes))
     executed, _ = run_op(name, flat(inputs), attributes)
-    assert len(plain) == len(executed) == len(expected)
+    eager = run_eagerly(tfrt, name, inputs, attributes)
+    assert len(plain) == len(executed) == len(eager) == len(expected)
     # Batch norm's results after the third are scratch space.
     for index in range(3 if name.startswith("FusedBatchNorm") else len(expected)):
         assert_same(plain[index], expected[index])
         assert_same(executed[index], expected[index])
+        assert_same(eager[index], expected[index])
 
 
 @pytest.mark.parametrize(("name", "inputs", "attributes"), REFUSED)
 def test_what_tensorflow_refuses_is_refused(name, inputs, attributes):
     with pytest.raises((tf.errors.OpError, TypeError, ValueError)):
-        run_tensorflow(name, inputs, attributes)
+        run_eagerly(tf, name, inputs, attributes)
     with pytest.raises(tfrt.Error, match=f"{name}: ") as raised:
         run_op(name, flat(inputs), attributes)
     assert raised.value.code == tfrt.Code.INVALID_ARGUMENT
@@ -293,11 +299,14 @@ def test_definition_has_tensorflows_inputs_outputs_and_defaults(name):
     ours, theirs = find_op(name), op_def_registry.get(name)
     python_names = list(inspect.signature(getattr(tf.raw_ops, name)).parameters)
     assert ours.inputs == python_names[: len(theirs.input_arg)]
+    assert set(python_names) == set(inspect.signature(getattr(tfrt.raw_ops, name)).parameters)
+    types = [input.type_attr or input.type_list_attr or input.type for input in theirs.input_arg]
+    assert len({type for type, shares in zip(types, shares_dtype(ours), strict=True) if shares}) <= 1
     if len(theirs.output_arg) != 1:
         assert list(ours.outputs) == [output.name for output in theirs.output_arg]
     for attribute in theirs.attr:
         if attribute.name not in ours.attributes:
-            assert attribute.name in ours.ignored or "type" in attribute.type
+            assert ours.ignores(attribute.name) or "type" in attribute.type
             continue
         default, field = ours.attributes[attribute.name].default, attribute.default_value.WhichOneof("value")
         if field is None:

@@ -29,17 +29,23 @@ _HEADER = struct.Struct("<4sIQQI")  # magic, version, program size, manifest siz
 _CHUNK = 1 << 20
 
 
-class TensorSpec(NamedTuple):
-    dtype: dtypes.DType
+class StoredSpec(NamedTuple):
+    dtype: dtypes.DType | None  # unknown only for an output
     shape: tuple[int | None, ...] | None
+
+    @property
+    def known_dtype(self) -> dtypes.DType:
+        if self.dtype is None:
+            raise corrupt("an input has no dtype")
+        return self.dtype
 
 
 class SignatureSpec(NamedTuple):
     """Inputs and outputs are in the order of the function's arguments and results."""
 
     function: str
-    inputs: Mapping[str, TensorSpec]
-    outputs: Mapping[str, TensorSpec]
+    inputs: Mapping[str, StoredSpec]
+    outputs: Mapping[str, StoredSpec]
     traced: bool  # whether the graph was traced for these input shapes, and so may have them built in
 
 
@@ -62,8 +68,10 @@ def _encode(weight: NDArray[Any]) -> memoryview:
     return memoryview(np.array([len(item) for item in weight.flat], "<u8").tobytes() + b"".join(weight.flat))
 
 
-def _specs_to_json(specs: Mapping[str, TensorSpec]) -> list[Any]:
-    return [{"name": name, "dtype": spec.dtype.name, "shape": spec.shape} for name, spec in specs.items()]
+def _specs_to_json(specs: Mapping[str, StoredSpec]) -> list[Any]:
+    return [
+        {"name": name, "dtype": spec.dtype and spec.dtype.name, "shape": spec.shape} for name, spec in specs.items()
+    ]
 
 
 def write_model(model: CompiledModel, file: BinaryIO) -> None:
@@ -138,11 +146,16 @@ def read_model(image: memoryview, bef: BefFile) -> CompiledModel:
     return CompiledModel(program, weights, signatures)
 
 
-def _specs_from_json(entries: list[Any]) -> dict[str, TensorSpec]:
+def _specs_from_json(entries: list[Any]) -> dict[str, StoredSpec]:
     def shape(sizes: Any) -> tuple[int | None, ...] | None:
         return None if sizes is None else tuple(None if size is None or size < 0 else int(size) for size in sizes)
 
-    return {str(entry["name"]): TensorSpec(dtypes.BY_NAME[entry["dtype"]], shape(entry["shape"])) for entry in entries}
+    return {
+        str(entry["name"]): StoredSpec(
+            None if entry["dtype"] is None else dtypes.BY_NAME[entry["dtype"]], shape(entry["shape"])
+        )
+        for entry in entries
+    }
 
 
 def _decode(index: int, entry: Any, data: memoryview) -> NDArray[Any]:

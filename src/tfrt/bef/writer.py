@@ -125,7 +125,9 @@ class _Tables:
             self.payloads[operation] = self._visit_attributes(operation)
         for region in operation.regions:
             self.region_indices.setdefault(operation, []).append(len(self.functions))
-            self._add_body("", FunctionKind.ASYNC, region[0], operation, options)
+            declaration = registry.find(operation.name)
+            kind = FunctionKind.SYNC if declaration and declaration.has_sync_regions else FunctionKind.ASYNC
+            self._add_body("", kind, region[0], operation, options)
 
     def _visit_attributes(self, operation: Operation) -> _Payload:
         payload = _Payload([], [], [])

@@ -19,7 +19,8 @@ from tfrt.errors import Error
 from tfrt.host.context import QueueType, create_host
 from tfrt.host.kernels import Environment
 from tfrt.host.loader import UnknownKernel, load_bef
-from tfrt.host.tracing import SINKS, Level, scope, tracing
+from tfrt.host.trace_sinks import SINKS
+from tfrt.host.tracing import Level, drain, scope, tracing
 from tfrt.ir.diagnostics import Diagnostic, Expectations, unexpected
 from tfrt.ir.locations import UNKNOWN, FileLocation, Location
 
@@ -125,8 +126,9 @@ def _execute() -> int:
     host, reporter, threads = create_host(queue, allocator, budget=1024), _Reporter(), max(1, queue.workers)
     for library in options.shared_libs:
         _load_library(library)
-    functions, sink = _chosen(_load(data, threads, reporter), options), SINKS[options.tracing_sink]()
-    with tracing(sink, Level[options.tracing_level.upper()]) if options.enable_tracing else contextlib.nullcontext():
+    functions = _chosen(_load(data, threads, reporter), options)
+    sink = SINKS[options.tracing_sink](Level[options.tracing_level.upper()])
+    with tracing(sink) if options.enable_tracing else contextlib.nullcontext():
         for function, loaded in functions:
             if function.type.inputs:
                 print(f"--- Not running '{function.name}' because it has arguments.")
@@ -135,7 +137,7 @@ def _execute() -> int:
                     _run(
                         function, loaded, _native.Request(host, _native.Resources(), threads), options.print_error_code
                     )
-                sink.drain()
+                drain()
                 reporter.report(host.take_diagnostics())
     reporter.finish()
     return int(_check_allocator(host, options.host_allocator_type) or reporter.failed)

@@ -14,16 +14,17 @@ from rich.text import Text
 from tfrt import dtypes
 from tfrt.cli.summary import plain
 from tfrt.corert.meta import Array, Meta
+from tfrt.corert.spec import TensorSpec, shape_text
 from tfrt.errors import Error
 from tfrt.host.context import allocate_array, default_host
-from tfrt.model.model import Model, Spec, shape_text
+from tfrt.model.model import Model
 
 _WARM_UP_RUNS = 3
 _MOST_RUNS = 1_000_000
 _PROFILED_RUNS = 15
 
 
-def made_up_input(name: str, spec: Spec, batch: int) -> Array:
+def made_up_input(name: str, spec: TensorSpec, batch: int) -> Array:
     """Random floats; zeros for other numbers, which may be indices; empty strings."""
     if spec.shape is None or None in spec.shape[1:]:
         raise Error(f"input '{name}' has {shape_text(spec.shape)}, so give it a value with --input")

@@ -17,10 +17,10 @@ import numpy as np
 from tfrt import dtypes, files
 from tfrt.cli import tables
 from tfrt.cli.tool import complain
+from tfrt.corert.conversion import to_array
 from tfrt.corert.meta import Array
+from tfrt.corert.spec import TensorSpec
 from tfrt.errors import Code, Error
-from tfrt.model.inputs import to_array
-from tfrt.model.model import Spec
 
 _IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff")
 _TABLES = (".csv", ".tsv", ".txt")
@@ -28,7 +28,7 @@ _SUFFIXES = (".npy", ".npz", ".json", *_TABLES, *_IMAGES)
 _IMAGE_MODES = {1: "L", 3: "RGB", 4: "RGBA", None: "RGB"}
 
 
-def read_inputs(specs: Mapping[str, Spec], assignments: Sequence[str], bundle: str | None) -> dict[str, Array]:
+def read_inputs(specs: Mapping[str, TensorSpec], assignments: Sequence[str], bundle: str | None) -> dict[str, Array]:
     """`assignments` are `NAME=VALUE`, or just `VALUE` for a model with one input. `bundle` is a file with several."""
     values = _read_bundle(bundle, specs) if bundle else {}
     assigned = set()
@@ -48,7 +48,7 @@ def read_inputs(specs: Mapping[str, Spec], assignments: Sequence[str], bundle: s
     return {name: _fit(value, name, specs[name]) if name in specs else value for name, value in values.items()}
 
 
-def _fit(value: object, name: str, spec: Spec) -> Array:
+def _fit(value: object, name: str, spec: TensorSpec) -> Array:
     """Adds the batch axis to a single example."""
     array = to_array(value, dtypes.from_numpy(spec.dtype), f"input '{name}'")
     while (
@@ -76,7 +76,7 @@ def _text(path: str) -> str:
     return text
 
 
-def _read_value(source: str, name: str, spec: Spec) -> object:
+def _read_value(source: str, name: str, spec: TensorSpec) -> object:
     suffix, is_text = _suffix(source), spec.dtype.kind == "O"
     if suffix not in _SUFFIXES:
         return _literal(source, name, is_text)
@@ -109,7 +109,7 @@ def _literal(source: str, name: str, is_text: bool) -> object:
     return numbers if len(numbers) > 1 else numbers[0]
 
 
-def _shape_table(rows: list[list[tables.Number]], spec: Spec) -> object:
+def _shape_table(rows: list[list[tables.Number]], spec: TensorSpec) -> object:
     """Each row is an example, which is folded to the input's shape if it has the right number of values."""
     if spec.shape is None or len(spec.shape) == 2:
         return rows
@@ -161,7 +161,7 @@ def _read_numpy(path: str) -> Array | dict[str, Array]:
         raise Error(f"cannot read '{path}' as NumPy arrays: {error}", Code.DATA_LOSS) from None
 
 
-def _read_bundle(path: str, specs: Mapping[str, Spec]) -> dict[str, Any]:
+def _read_bundle(path: str, specs: Mapping[str, TensorSpec]) -> dict[str, Any]:
     suffix = _suffix(path)
     if suffix in _TABLES:
         columns = tables.read_columns(_text(path), path, list(specs))
@@ -179,7 +179,7 @@ def _read_bundle(path: str, specs: Mapping[str, Spec]) -> dict[str, Any]:
     return content
 
 
-def _read_image(path: str, spec: Spec) -> Array:
+def _read_image(path: str, spec: TensorSpec) -> Array:
     """Pixels from 0 to 255, upright, with the input's channels and size."""
     try:
         from PIL import Image, ImageOps, UnidentifiedImageError

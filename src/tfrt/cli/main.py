@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ _tags = click.option("--tags", help="Which graph of a SavedModel to use, such as
 def _call_options(command: F) -> F:
     value_help = "An input: a .npy, .npz, .json, .csv, .txt or image file, or literal numbers or text."
     for option in (
+        click.option("--trace", metavar="FILE", help="Write a trace of the run, which Perfetto opens."),
         click.option("--threads", type=click.IntRange(min=1), help="Use at most this many threads."),
         _tags,
         click.option("--signature", help="The signature, or a program's function."),
@@ -28,6 +30,12 @@ def _call_options(command: F) -> F:
     ):
         command = option(command)
     return command
+
+
+def _tracing(path: str | None) -> contextlib.AbstractContextManager[None]:
+    from tfrt.host.trace_sinks import trace
+
+    return trace(path) if path else contextlib.nullcontext()
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -47,6 +55,7 @@ def run(
     signature: str | None,
     tags: str | None,
     threads: int | None,
+    trace: str | None,
     output: str | None,
 ) -> None:
     """Run a model, or a .mlir or .bef program, and print a summary of its outputs."""
@@ -58,11 +67,14 @@ def run(
     if programs.is_program(path):
         if bundle:
             raise Error("a program's arguments have no names; give them in order, with --input")
-        outputs = programs.run_program(path, signature, assignments)
+        with _tracing(trace):
+            outputs = programs.run_program(path, signature, assignments)
     else:
         model = load(path, tags=tags, threads=threads)
         signature = choose_signature(list(model.signatures), signature)
-        outputs = model.run(read_inputs(model.signatures[signature].inputs, assignments, bundle), signature)
+        inputs = read_inputs(model.signatures[signature].inputs, assignments, bundle)
+        with _tracing(trace):
+            outputs = model.run(inputs, signature)
         for name, array in outputs.items():
             print(summary.describe(name, array))
     if output:
@@ -110,6 +122,7 @@ def bench(
     signature: str | None,
     tags: str | None,
     threads: int | None,
+    trace: str | None,
     batch: int,
     seconds: float,
     profile: bool,
@@ -125,7 +138,11 @@ def bench(
     specs = model.signatures[signature].inputs
     inputs = read_inputs(specs, assignments, bundle)
     inputs |= {name: made_up_input(name, spec, batch) for name, spec in specs.items() if name not in inputs}
+    tracing = _tracing(trace)
     print_latency(model, inputs, signature, seconds)
+    if trace:
+        with tracing:
+            model.run(inputs, signature)
     if profile:
         print_profile(model, inputs, signature)
 

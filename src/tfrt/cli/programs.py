@@ -14,9 +14,9 @@ from tfrt.bef.model_section import has_model_section
 from tfrt.cli import summary
 from tfrt.cli.input_files import read_inputs
 from tfrt.corert.meta import Array
+from tfrt.corert.spec import TensorSpec
 from tfrt.errors import Error
 from tfrt.ir import types
-from tfrt.model.model import Spec
 from tfrt.model.program import load_program
 
 
@@ -35,7 +35,7 @@ def show_program(path: str) -> None:
 
 def _argument(text: str, type: str) -> object:
     if type == types.TENSOR:
-        return read_inputs({"tensor": Spec(np.dtype(np.float32), None)}, [f"tensor={text}"], None)["tensor"]
+        return read_inputs({"tensor": TensorSpec(None)}, [f"tensor={text}"], None)["tensor"]
     try:
         return text if type == "!tfrt.string" else json.loads(text)
     except (ValueError, RecursionError):

@@ -12,9 +12,9 @@ from tfrt.bef.reader import BefFile
 from tfrt.cli.summary import plain
 from tfrt.compiler import graph
 from tfrt.corert.registry import find_op
+from tfrt.corert.spec import shape_text
 from tfrt.kernels.model import PREFIX
 from tfrt.model.loading import compile_imported, compile_model, import_model
-from tfrt.model.model import shape_text
 
 
 def _print_signatures(signatures: Mapping[str, SignatureSpec]) -> None:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from tfrt.compiler import graph
+from tfrt.compiler import control_flow, graph
 from tfrt.compiler.prune import prune
 from tfrt.corert.meta import Meta
 from tfrt.corert.registry import Effect, OpDef
 from tfrt.errors import Error
 from tfrt.ir.attributes import Attribute
 from tfrt.ir.core import Block, Operation, Value
+from tfrt.ir.types import TENSOR
+from tfrt.kernels.model import CONTROL_FLOW, IF, WHILE
 from tfrt.ops.shape import RESHAPES, SHAPE_READERS
 
 _IDENTITIES = ("Identity", "IdentityN", "StopGradient")
@@ -20,6 +24,8 @@ _IDENTITIES = ("Identity", "IdentityN", "StopGradient")
 _IDLE_IF_UNCHANGED = (*RESHAPES, "Cast", "BroadcastTo", "Tile", "Pad", "PadV2", "Slice")
 # Folding may not turn small constants into ones with more elements than this.
 _LARGEST_GROWTH = 1 << 16
+# Each attempt to find the shapes in a loop folds the loops inside it again, so both are bounded.
+_DEEPEST_SHAPED_LOOP, _MOST_ATTEMPTS = 3, 5
 
 # Shared by a module's functions, so that signatures with the same weights end up with the same folded ones.
 Memo = dict[Hashable, Sequence[Attribute]]
@@ -30,12 +36,10 @@ def fold_constants(block: Block, memo: Memo, arguments: Sequence[Meta] = ()) -> 
 
     An op that would fail is left as it is, to fail when it runs.
     """
-    folder = _Folder(memo, dict(zip(block.arguments, arguments, strict=False)))
-    for operation in block.operations:
-        folder.visit(operation)
-    block.operations = folder.operations
+    metas = dict(zip(block.arguments, arguments, strict=False))
+    _Folder(memo, metas, 0).fold(block)
     prune(block)
-    return folder.metas
+    return metas
 
 
 def _unchanged_input(name: str, inputs: Sequence[Meta], results: Sequence[Meta]) -> int | None:
@@ -50,16 +54,51 @@ def _unchanged_input(name: str, inputs: Sequence[Meta], results: Sequence[Meta])
     )
 
 
+def _common(a: Meta | None, b: Meta | None) -> Meta | None:
+    return Meta(a.dtype, a.shape) if a and b and (a.dtype, a.shape) == (b.dtype, b.shape) else None
+
+
+def _branch_taken(operation: Operation) -> Block | None:
+    selector = None if operation.name == WHILE else graph.constant_of(operation.operands[0])
+    if selector is None or selector.shape or selector.dtype != (bool if operation.name == IF else np.int32):
+        return None
+    blocks, index = control_flow.regions_of(operation), int(not selector if operation.name == IF else selector)
+    return blocks[index if 0 <= index < len(blocks) else -1]
+
+
+def _sink_sources(operation: Operation) -> None:
+    """Copies constants and the handles of named resources into the regions, where passes can then see them."""
+    passed = operation.operands[control_flow.first_passed(operation) :]
+    for index in range(control_flow.carried_count(operation), len(passed)):
+        source = passed[index].owner
+        if source is not None and (source.name == graph.CONSTANT or graph.names_resource(source)):
+            for block in control_flow.regions_of(operation):
+                argument, block.arguments[index] = block.arguments[index], Value(TENSOR)
+                copy = source.clone({})
+                copy.results, argument.owner = [argument], copy
+                block.operations.insert(0, copy)
+
+
 class _Folder:
-    def __init__(self, memo: Memo, metas: dict[Value, Meta]) -> None:
+    """Folds one block. `loop_depth` counts the loops around it."""
+
+    def __init__(self, memo: Memo, metas: dict[Value, Meta], loop_depth: int) -> None:
         self.metas = metas
+        self._loop_depth = loop_depth
         self.operations: list[Operation] = []
         self._memo = memo
         self._replacements: dict[Value, Value] = {}
         self._seen: dict[Hashable, Sequence[Value]] = {}
 
+    def fold(self, block: Block) -> None:
+        for operation in block.operations:
+            self.visit(operation)
+        block.operations = self.operations
+
     def visit(self, operation: Operation) -> Sequence[Value]:
         operation.operands = [self._replacements.get(operand, operand) for operand in operation.operands]
+        if operation.name in CONTROL_FLOW:
+            return self._visit_control_flow(operation)
         definition = graph.definition_of(operation)
         if definition is None or definition.effect is not Effect.NONE:
             self.operations.append(operation)
@@ -73,11 +112,54 @@ class _Folder:
         self._replacements.update(zip(operation.results, self._seen[key], strict=True))
         return self._seen[key]
 
+    def _visit_control_flow(self, operation: Operation) -> Sequence[Value]:
+        if (taken := _branch_taken(operation)) is not None:
+            self._replacements.update(zip(taken.arguments, operation.operands[1:], strict=True))
+            for inner in taken.operations[:-1]:
+                self.visit(inner)
+            results = [self._replacements.get(value, value) for value in control_flow.returned(taken)]
+            self._replacements.update(zip(operation.results, results, strict=True))
+            return results
+        _sink_sources(operation)
+        passed = [self.metas.get(value) for value in operation.operands[control_flow.first_passed(operation) :]]
+        known = [meta and Meta(meta.dtype, meta.shape) for meta in passed]
+        metas = self._fold_loop(operation, known) if operation.name == WHILE else self._fold_branches(operation, known)
+        self.metas.update((result, meta) for result, meta in zip(operation.results, metas, strict=False) if meta)
+        self.operations.append(operation)
+        return operation.results
+
+    def _fold_region(self, block: Block, arguments: Sequence[Meta | None], is_loop: bool) -> list[Meta | None]:
+        self.metas.update((value, meta) for value, meta in zip(block.arguments, arguments, strict=True) if meta)
+        _Folder(self._memo, self.metas, self._loop_depth + is_loop).fold(block)
+        return [self.metas.get(value) for value in control_flow.returned(block)]
+
+    def _fold_branches(self, operation: Operation, arguments: Sequence[Meta | None]) -> list[Meta | None]:
+        branches = [self._fold_region(block, arguments, False) for block in control_flow.regions_of(operation)]
+        return [functools.reduce(_common, metas, metas[0]) for metas in zip(*branches, strict=True)]
+
+    def _fold_loop(self, loop: Operation, arguments: list[Meta | None]) -> list[Meta | None]:
+        """Supposes that what is carried keeps its shape, and tries again without those that do not."""
+        count = len(loop.results)
+        for attempt in itertools.count(1):
+            if self._loop_depth >= _DEEPEST_SHAPED_LOOP or attempt == _MOST_ATTEMPTS:
+                arguments[:count] = [None] * count
+            trial = loop.clone({}) if any(arguments[:count]) else loop
+            following = self._fold_region(trial.regions[1][0], arguments, True)
+            kept = list(map(_common, arguments, following))
+            if all(bool(before) == bool(after) for before, after in zip(arguments, kept, strict=False)):
+                break
+            arguments[:count] = kept
+        loop.regions = trial.regions
+        self._fold_region(loop.regions[0][0], arguments, True)
+        return arguments
+
     def _simplify(self, operation: Operation, definition: OpDef) -> Sequence[Value] | None:
         """The values, if any, that can stand for the operation's results."""
         if definition.name in _IDENTITIES and len(operation.operands) == len(operation.results):
             return operation.operands
         if not all(operand in self.metas for operand in operation.operands):
+            if definition.name == "_Assume":
+                self.metas[operation.results[0]] = Meta(**graph.attributes_of(operation))
             return None
         inputs = [self.metas[operand] for operand in operation.operands]
         try:
@@ -97,12 +179,17 @@ class _Folder:
         self, operation: Operation, definition: OpDef, inputs: Sequence[Meta], results: Sequence[Meta]
     ) -> list[Attribute] | None:
         given = sum(meta.size for meta in inputs if meta.value is not None)
-        if not inputs or sum(meta.size for meta in results) > max(_LARGEST_GROWTH, 2 * given):
+        if (
+            not inputs
+            or not definition.is_builtin
+            or sum(meta.size for meta in results) > max(_LARGEST_GROWTH, 2 * given)
+        ):
             return None
         attributes = graph.attributes_of(operation)
         if definition.name in SHAPE_READERS:
-            hollow = np.broadcast_to(np.zeros((), inputs[0].dtype.numpy), inputs[0].shape)
-            return list(map(graph.tensor_attribute, definition.evaluate([hollow], attributes)))
+            return list(
+                map(graph.tensor_attribute, definition.evaluate([meta.hollow() for meta in inputs], attributes))
+            )
         if any(meta.value is None for meta in inputs):
             return None
         constants = tuple(map(graph.constant_attribute, operation.operands))

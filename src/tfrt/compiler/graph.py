@@ -52,6 +52,12 @@ def constant_of(value: Value) -> Array | None:
     return None if attribute is None else np.asarray(attrs.to_python(attribute))
 
 
+def names_resource(operation: Operation) -> bool:
+    """Whether it is an op like VarHandleOp, which gives the same handle wherever it stands."""
+    name = operation.attributes.get("shared_name")
+    return not operation.operands and len(operation.results) == 1 and name not in (None, attrs.StringAttr(b""))
+
+
 def make_op(name: str, operands: Iterable[Value], location: Location, **attributes: object) -> Operation:
     """An op with one result."""
     converted = {key: attrs.from_python(value) for key, value in attributes.items()}

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from tfrt.errors import Code, Error
 from tfrt.ir import attributes as attrs
+from tfrt.ir import registry
 from tfrt.ir.core import FUNCTION, MAX_NESTING, RETURN, Block, Operation, Value, functions_of
 from tfrt.ir.verifier import referenced_functions
 
@@ -71,8 +72,9 @@ class _Inliner:
         for operation in block.operations:
             operation.operands = [replacements.get(operand, operand) for operand in operation.operands]
             for region in operation.regions:
+                declaration = registry.find(operation.name)
                 for inner in region:
-                    self._flatten_block(inner, replacements, False)
+                    self._flatten_block(inner, replacements, bool(declaration and declaration.has_sync_regions))
             name = referenced_functions(operation.attributes["callee"])[0] if operation.name == "tfrt.call" else None
             # A sync function's kernels are ordered by position, which means nothing in an async one.
             if name is None or not self.flatten(name) or ("tfrt.sync" in self._functions[name].attributes) != is_sync:

@@ -7,13 +7,14 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from tfrt.bef.disassembler import disassemble
+from tfrt.bef.layout import corrupt
 from tfrt.bef.reader import BefFile
 from tfrt.bef.writer import write_bef
 from tfrt.compiler import graph
 from tfrt.corert.meta import Array, Meta
 from tfrt.ir import attributes as attrs
 from tfrt.ir.core import Block, Operation, functions_of
-from tfrt.kernels.model import WEIGHT
+from tfrt.kernels.model import CONTROL_FLOW, WEIGHT
 
 
 def separate_results(block: Block) -> None:
@@ -32,7 +33,7 @@ def lower(module: Operation) -> tuple[bytes, list[Array]]:
     weights, numbers = list[Array](), dict[Hashable, int]()
     for function in functions_of(module).values():
         separate_results(function.body)
-        for operation in function.body.operations:
+        for operation in function.walk():
             value = operation.attributes.get("value")
             if operation.name == graph.CONSTANT and isinstance(value, attrs.ArrayAttr):
                 if value not in numbers:
@@ -48,6 +49,8 @@ def lift(bef: BefFile, weights: Sequence[Array]) -> Operation:
     """The module that `lower` was given. The program must have loaded, which checks its weights' numbers."""
     module, constants = disassemble(bef), [attrs.ArrayAttr(np.asarray(weight)) for weight in weights]
     for operation in module.walk():
+        if operation.name in CONTROL_FLOW and operation.attributes:
+            raise corrupt(f"'{operation.name}' refers to functions in place of regions")
         if operation.name == WEIGHT:
             index = attrs.to_python(operation.attributes["index"])
             operation.name, operation.attributes = graph.CONSTANT, {"value": constants[index]}

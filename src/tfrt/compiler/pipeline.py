@@ -9,6 +9,7 @@ from tfrt import _native
 from tfrt.bef.reader import BefFile
 from tfrt.compiler import graph
 from tfrt.compiler.batch_norm import fold_batch_norm
+from tfrt.compiler.control_flow import blocks_within, bypass_unchanged
 from tfrt.compiler.fold import Memo, fold_constants
 from tfrt.compiler.fuse_elementwise import fuse_elementwise
 from tfrt.compiler.fuse_producers import fuse_epilogues, fuse_padding, fuse_swish
@@ -27,6 +28,7 @@ def flatten(module: Operation) -> None:
     inline_calls(module)
     memo: Memo = {}
     for function in functions_of(module).values():
+        bypass_unchanged(function.body)
         fold_constants(function.body, memo)
     drop_unused_variables(module)
     remove_unused_functions(module)
@@ -39,7 +41,8 @@ def optimize(module: Operation) -> None:
     freeze_variables(module)
     for function in functions_of(module).values():
         fold_constants(function.body, memo)
-        fold_batch_norm(function.body, memo)
+        for block in blocks_within(function.body):
+            fold_batch_norm(block, memo)
 
 
 def specialize(function: Operation, arguments: Sequence[Meta], environment: Environment) -> _native.Function:
@@ -47,13 +50,16 @@ def specialize(function: Operation, arguments: Sequence[Meta], environment: Envi
     function = function.clone({})
     body = function.body
     metas = fold_constants(body, {}, arguments)
-    for fuse in (fuse_padding, fuse_swish, fuse_epilogues, fuse_elementwise):
-        fuse(body, metas)
+    for block in blocks_within(body):
+        for fuse in (fuse_padding, fuse_swish, fuse_epilogues, fuse_elementwise):
+            fuse(block, metas)
     separate_results(body)
     for operation in body.operations:
         if operation.name == "tf.Identity" and operation.operands[0] in metas:
             source = metas[operation.operands[0]]
             metas[operation.results[0]] = Meta(source.dtype, source.shape)
-    plans = form_regions(body, metas, environment)
+    plans: list[_native.Value] = []
+    for block in blocks_within(body):
+        form_regions(block, metas, environment, plans)
     program, weights = lower(make_module([function]))
     return load_bef(BefFile(program), dataclasses.replace(environment, weights=weights, plans=plans))[-1]

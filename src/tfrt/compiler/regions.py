@@ -15,22 +15,23 @@ from tfrt.ir.core import Block, Operation, Value
 from tfrt.kernels.model import REGION, profile_label
 
 
-def form_regions(block: Block, metas: Mapping[Value, Meta], environment: Environment) -> list[_native.Value]:
-    """Returns the plans that the regions refer to."""
+def form_regions(
+    block: Block, metas: Mapping[Value, Meta], environment: Environment, plans: list[_native.Value]
+) -> None:
+    """Adds to `plans` those that the regions refer to."""
     last_use = {operand: index for index, operation in enumerate(block.operations) for operand in operation.operands}
-    operations, plans, region = [], list[_native.Value](), _Region(metas, environment)
+    operations, region = [], _Region(metas, environment)
     for index, operation in enumerate(block.operations):
         if operation.name != graph.CONSTANT:
             if region.add(operation):
                 continue
-            if outputs := [value for value in region.defined if last_use.get(value, 0) >= index]:
+            if outputs := [value for value in region.defined if last_use.get(value, -1) >= index]:
                 operations.append(region.to_operation(outputs, len(plans)))
                 plans.append(region.builder.finish([region.views[value] for value in outputs], environment.arenas))
                 region = _Region(metas, environment)
         operations.append(operation)
     block.operations = operations
     prune(block)
-    return plans
 
 
 class _Region:

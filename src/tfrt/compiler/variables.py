@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tfrt.compiler import graph
+from tfrt.compiler.control_flow import blocks_within
 from tfrt.compiler.prune import prune
 from tfrt.ir.attributes import Attribute
 from tfrt.ir.core import Operation, Value, functions_of, substitute
@@ -26,10 +27,12 @@ def _variable_of(value: Value) -> _Name | None:
 def _uses(module: Operation) -> Iterator[tuple[_Name, Operation, bool]]:
     """Each use of a variable, and whether it is an assignment in the initializer."""
     for name, function in functions_of(module).items():
-        for operation in function.body.operations:
-            for index, operand in enumerate(operation.operands):
-                if variable := _variable_of(operand):
-                    yield variable, operation, (name, operation.name, index) == (graph.INITIALIZER, _ASSIGN, 0)
+        for block in blocks_within(function.body):
+            is_initializer = name == graph.INITIALIZER and block is function.body
+            for operation in block.operations:
+                for index, operand in enumerate(operation.operands):
+                    if variable := _variable_of(operand):
+                        yield variable, operation, is_initializer and (operation.name, index) == (_ASSIGN, 0)
 
 
 def drop_unused_variables(module: Operation) -> None:
@@ -62,8 +65,9 @@ def freeze_variables(module: Operation) -> None:
         if not initializes:
             replacements[operation.results[0]] = edits[operation][-1].results[0]
     for function in functions_of(module).values():
-        graph.splice(function.body, edits)
-        substitute(function.body, replacements)
+        for block in blocks_within(function.body):
+            graph.splice(block, edits)
+            substitute(block, replacements)
         prune(function.body)
 
 

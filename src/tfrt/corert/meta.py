@@ -44,6 +44,10 @@ class Meta:
         assert self.value is not None, "only shape inputs are sure to have values"
         return self.value
 
+    def hollow(self) -> Array:
+        """An array of this dtype and shape that takes no memory."""
+        return np.broadcast_to(np.zeros((), self.dtype.numpy), self.shape)
+
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
 

@@ -2,7 +2,7 @@
 
 An op is defined by its NumPy implementation. Positional parameters are its inputs, of which one may be a
 `list[Array]`; keyword-only parameters are its attributes, with TensorFlow's names and defaults, and their annotations
-say what they accept. A stateful op may also take the keyword `resources`. Its metadata function takes the same
+say what they accept. A stateful op may also take the keyword `request`. Its metadata function takes the same
 arguments, with a Meta for each array, refuses what TensorFlow refuses, and returns a Meta for each result.
 """
 
@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tfrt import _native, dtypes
+from tfrt import _native, dtypes, plugins
 from tfrt.corert.meta import Array, Meta
 from tfrt.errors import Code, Error
 from tfrt.ir.attributes import ShapeAttr
@@ -27,7 +27,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 REQUIRED = inspect.Parameter.empty
-_KIND_NAMES = {"b": "bool", "i": "signed integer", "u": "unsigned integer", "f": "float", "c": "complex", "S": "string"}
+KIND_NAMES = {"b": "bool", "i": "signed integer", "u": "unsigned integer", "f": "float", "c": "complex", "S": "string"}
 _ATTRIBUTE_CLASSES: dict[str, type | tuple[type, ...]] = {
     "int": int,
     "float": (float, int),
@@ -37,8 +37,10 @@ _ATTRIBUTE_CLASSES: dict[str, type | tuple[type, ...]] = {
     "Array": np.ndarray,
     "ShapeAttr": ShapeAttr,
     "Program": tuple,
+    "bytes": bytes,
+    "Any": object,
 }
-_LIST_KINDS = {"Ints": "int", "Strings": "str"}
+LIST_KINDS = {"Ints": "int", "Floats": "float", "Strings": "str", "DTypes": "DType", "Shapes": "ShapeAttr"}
 
 
 class Effect(enum.Enum):
@@ -49,13 +51,15 @@ class Effect(enum.Enum):
 
 def _conform(value: Any, kind: str) -> Any:
     """The value as an attribute of that kind, or None."""
-    if kind in _LIST_KINDS:
+    if kind in LIST_KINDS:
         items = (
-            tuple(_conform(item, _LIST_KINDS[kind]) for item in value) if isinstance(value, tuple | list) else (None,)
+            tuple(_conform(item, LIST_KINDS[kind]) for item in value) if isinstance(value, tuple | list) else (None,)
         )
         return None if None in items else items
     if kind == "str" and isinstance(value, bytes):
         return value.decode(errors="surrogateescape")
+    if kind == "bytes" and isinstance(value, str):
+        return value.encode(errors="surrogateescape")
     return value if isinstance(value, _ATTRIBUTE_CLASSES[kind]) else None
 
 
@@ -68,29 +72,40 @@ class OpDef:
     outputs: tuple[str, ...] = ("output",)
     output_count: Callable[[Mapping[str, Any], int], int] | None = None  # from attributes and inputs, for a list
     shape_inputs: tuple[str, ...] = ()
-    ignored: tuple[str, ...] = ()  # attributes that make no difference to the result
+    own_dtype: tuple[str, ...] = ()  # inputs, besides shape inputs, that need not have the dtype of the others
+    ignored: Mapping[str, Any] = field(default_factory=dict)  # attributes that make no difference, with their defaults
+    python_names: Mapping[str, str] = field(default_factory=dict)  # for attributes that tf.raw_ops renames
     effect: Effect = Effect.NONE
     widens: bool = False  # whether 16-bit floats are computed in float32 and rounded once
+    is_async: bool = (
+        False  # whether the implementation returns a list of futures, which it holds to the metadata itself
+    )
+    is_costly: bool = False  # whether it takes long even on small tensors
+    is_builtin: bool = True
     inputs: list[str] = field(init=False)
-    list_input: int | None = field(init=False)
+    list_inputs: list[int] = field(init=False)
     attributes: dict[str, inspect.Parameter] = field(init=False)
-    _takes_resources: bool = field(init=False)
+    _takes_request: bool = field(init=False)
 
     def __post_init__(self) -> None:
         parameters = inspect.signature(self.compute).parameters.values()
         positional = [parameter for parameter in parameters if parameter.kind != parameter.KEYWORD_ONLY]
         self.inputs = [parameter.name for parameter in positional]
-        self.list_input = next((i for i, p in enumerate(positional) if p.annotation.startswith("list[")), None)
+        self.list_inputs = [i for i, p in enumerate(positional) if p.annotation.startswith("list[")]
         self.attributes = {parameter.name: parameter for parameter in parameters if parameter not in positional}
-        self._takes_resources = self.attributes.pop("resources", None) is not None
+        self._takes_request = self.attributes.pop("request", None) is not None
 
     def _error(self, error: Error) -> Error:
-        return Error(f"{self.name}: {error.message}", error.code)
+        return Error(f"{self.name}: {error.message.removeprefix(f'{self.name}: ')}", error.code)
+
+    def ignores(self, attribute: str) -> bool:
+        """The length of a list input follows from the inputs."""
+        return attribute in self.ignored or (attribute == "N" and bool(self.list_inputs))
 
     def bind_attributes(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Every attribute, checked, with defaults for those not given."""
         for name in given:
-            if name not in self.attributes and name not in self.ignored:
+            if name not in self.attributes and not self.ignores(name):
                 raise Error(f"{self.name}: attribute '{name}' is not supported", Code.UNIMPLEMENTED)
         bound = {}
         for name, parameter in self.attributes.items():
@@ -110,11 +125,11 @@ class OpDef:
     def group(self, inputs: Sequence[T]) -> list[T | list[T]]:
         """Flat inputs as the implementation's arguments."""
         extra = len(inputs) - len(self.inputs)
-        if extra < -1 or (extra and self.list_input is None):
+        if extra < -1 or (extra and not self.list_inputs):
             raise Error(f"{self.name}: the inputs must be ({', '.join(self.inputs)}), but there are {len(inputs)}")
-        if self.list_input is None:
+        if not self.list_inputs:
             return list(inputs)
-        start, end = self.list_input, self.list_input + extra + 1
+        start, end = self.list_inputs[0], self.list_inputs[0] + extra + 1
         return [*inputs[:start], list(inputs[start:end]), *inputs[end:]]
 
     def shape_input_indices(self, input_count: int) -> list[int]:
@@ -129,7 +144,7 @@ class OpDef:
         arguments = self.group(inputs)
         try:
             if self.kinds and inputs and inputs[0].dtype.kind not in self.kinds:
-                allowed = " or ".join(_KIND_NAMES[kind] for kind in self.kinds)
+                allowed = " or ".join(KIND_NAMES[kind] for kind in self.kinds)
                 raise Error(f"{self.inputs[0]} must be of a {allowed} dtype, but is {inputs[0]}")
             returned = self.metadata(*arguments, **attributes)
             results = [returned] if isinstance(returned, Meta) else list(returned)
@@ -137,26 +152,28 @@ class OpDef:
                 if not is_moderate(result.shape):
                     raise Error(f"a result of {str(result)[:200]} is beyond the limits", Code.RESOURCE_EXHAUSTED)
         except Error as error:
-            raise self._error(error) from None
+            raise self._error(error) from error.__cause__
         return results
 
     def evaluate(
-        self, inputs: Sequence[Any], attributes: Mapping[str, Any], resources: _native.Resources | None = None
+        self, inputs: Sequence[Any], attributes: Mapping[str, Any], request: _native.Request | None = None
     ) -> list[Any]:
         """Runs the NumPy implementation. The results may share memory with the inputs."""
         expected = self.infer([Meta.of(value) for value in inputs], attributes)
         if self.widens:
             inputs = [value.astype(np.float32) if _is_half(value) else value for value in inputs]
-        arguments, state = self.group(inputs), {"resources": resources} if self._takes_resources else {}
+        arguments, state = self.group(inputs), {"request": request} if self._takes_request else {}
         try:
             with np.errstate(all="ignore"):
                 returned = self.compute(*arguments, **attributes, **state)
+                if self.is_async:
+                    return list(returned)
                 results = list(returned or ()) if self.output_count or len(self.outputs) != 1 else [returned]
                 if expected is None:
-                    return results
+                    return [np.asarray(value) if isinstance(value, np.generic) else value for value in results]
                 results = [np.asarray(value, meta.dtype.numpy) for value, meta in zip(results, expected, strict=True)]
         except Error as error:
-            raise self._error(error) from None
+            raise self._error(error) from error.__cause__
         except MemoryError as error:
             raise Error(f"{self.name}: {error}", Code.RESOURCE_EXHAUSTED) from None
         if [result.shape for result in results] != [meta.shape for meta in expected]:
@@ -175,7 +192,7 @@ def op(name: str, metadata: Callable[..., Meta | Sequence[Meta]] | None, **optio
     """Registers the decorated function as an op. `options` are the other fields of an OpDef."""
 
     def register(compute: F) -> F:
-        if name in _ops:
+        if name in (_ops if options.get("is_builtin", True) else all_ops()):
             raise Error(f"an op named '{name}' is registered already", Code.ALREADY_EXISTS)
         _ops[name] = OpDef(name, compute, metadata, **options)
         return compute
@@ -189,4 +206,6 @@ def all_ops() -> Mapping[str, OpDef]:
 
 
 def find_op(name: str) -> OpDef | None:
-    return _ops.get(name) or all_ops().get(name)
+    if name not in _ops and name not in all_ops():
+        plugins.load_installed()
+    return _ops.get(name)

@@ -25,6 +25,7 @@ class Environment:
 class Site(NamedTuple):
     """One use of a kernel in a program that is being loaded."""
 
+    kernel_name: str
     attributes: Mapping[str, Attribute]
     argument_types: Sequence[str]
     result_types: Sequence[str]

@@ -161,7 +161,7 @@ class _Loader:
         argument_types = [operand_types[i] for i in visible]
         function_types = [self._bef.functions[index].type for index in record.functions]
         place = self._bef.locations, record.location
-        site = Site(attributes, argument_types, result_types, function_types, *place, self._environment)
+        site = Site(kernel.name, attributes, argument_types, result_types, function_types, *place, self._environment)
         implementation, values = kernel.bind(site)
         arguments = [record.operands[i] for i in visible]
         tail = record.functions, record.stream, record.location, kernel.name

@@ -3,7 +3,7 @@
 Such a kernel takes its operands as arguments, without chains, and its attributes as keywords. It returns its results,
 without chains: one as it is, several as a tuple. A kernel whose only result is a chain returns None, and one with
 repeated results a list of them all, chains included. Any result may be a future instead, or an error from
-`context.error`. An exception fails them all.
+`context.error`. An exception fails them all. The function may be an `async def`.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from tfrt.errors import Code, Error
 from tfrt.host import kernels, scalars
 from tfrt.host.context import allocate_array
 from tfrt.host.kernels import Binding, Site
+from tfrt.host.promises import Promise
 from tfrt.ir.attributes import to_python
 from tfrt.ir.locations import Location
 from tfrt.ir.signatures import parse_signature
@@ -59,6 +60,11 @@ class KernelContext:
         """The function's results, each a value, an error or, unless `wait` is set, a future."""
         return function.call(self.request, arguments, _native.Wait.FOR_RESULTS if wait else _native.Wait.NO, self.depth)
 
+    def promise(self) -> Promise:
+        """For a result that this kernel will deliver later."""
+        site = self.site
+        return Promise(site.kernel_name, lambda: site.locations(site.location_offset))
+
     def _settle(self, promise: _native.Promise, compute: Callable[[], object]) -> None:
         try:
             outcome = compute()
@@ -70,7 +76,7 @@ class KernelContext:
 
     def submit(self, work: Callable[[], object], at_once: bool = False) -> Future:
         """The future of `work()`, run as a task that may block. `at_once` starts it even if all threads are stuck."""
-        promise = _native.Promise()
+        promise = self.promise()
         if not self.request.host.enqueue(lambda: self._settle(promise, work), at_once):
             raise Error("Failed to run blocking work.", Code.UNAVAILABLE)
         return promise.future
@@ -114,6 +120,7 @@ class _Adapter:
         self._takes_context = _takes_context(function)
         keywords = {name: to_python(attribute) for name, attribute in site.attributes.items()}
         self._function = functools.partial(function, **keywords)
+        self._is_async = inspect.iscoroutinefunction(function)
         self._site = site
         self._unsigned = [index for index, type in enumerate(site.argument_types) if type == "ui64"]
         every_slot = range(len(site.result_types))
@@ -125,7 +132,19 @@ class _Adapter:
         context, arguments = KernelContext(call, self._site), list(given)
         for index in self._unsigned:
             arguments[index] %= 1 << 64
-        returned = self._function(context, *arguments) if self._takes_context else self._function(*arguments)
+        run = functools.partial(self._function, *[context] * self._takes_context, *arguments)
+        if not self._is_async:
+            return self._results(context, run())
+        from tfrt.host import coroutines  # asyncio is slow to import
+
+        async def work() -> list[object]:
+            return self._results(context, await run())
+
+        promises = [context.promise() for _ in self._site.result_types]
+        coroutines.start(work, promises, context.request, context.error)
+        return [promise.future for promise in promises]
+
+    def _results(self, context: KernelContext, returned: Any) -> list[object]:
         values = returned if self._returns_list else [returned] * len(self._slots)
         if not isinstance(values, tuple | list) or len(values) != len(self._slots):
             raise Error(f"the kernel must return {len(self._slots)} results, but returned {returned!r:.100}")

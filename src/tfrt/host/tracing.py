@@ -1,11 +1,13 @@
-"""Tracing: nested, named scopes on each thread, at three levels of detail, and the sinks that show them."""
+"""Tracing: nested, named scopes on each thread, at three levels of detail, handed to any number of sinks."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
 import enum
+import os
 import sys
+import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -20,106 +22,103 @@ class Level(enum.IntEnum):
 
 
 class Event(NamedTuple):
-    begins: bool  # otherwise it ends the thread's innermost scope
+    level: int  # of the scope that it begins; 0 ends the thread's innermost one
     name: str
     thread: int
+    thread_name: str
     nanoseconds: int
 
 
+class Span(NamedTuple):
+    """A scope that has ended. Times are in nanoseconds, and `start` is on the clock of time.monotonic_ns."""
+
+    name: str
+    thread: int
+    thread_name: str
+    start: int
+    duration: int
+
+
 _UNTRACED = contextlib.nullcontext()
+_ROLES = ("caller", "tfrt compute", "tfrt blocking")
 
 
 @contextlib.contextmanager
-def _recorded(name: str) -> Iterator[None]:
-    _native.record_trace(True, name.encode(errors="replace"))
+def _recorded(level: Level, name: str) -> Iterator[None]:
+    _native.record_trace(level, name.encode(errors="replace"))
     try:
         yield
     finally:
-        _native.record_trace(False, b"")
+        _native.record_trace(0, b"")
 
 
 def scope(level: Level, name: str) -> contextlib.AbstractContextManager[None]:
-    return _recorded(name) if level <= _native.trace_level() else _UNTRACED
+    return _recorded(level, name) if level <= _native.trace_level() else _UNTRACED
 
 
 class Sink:
     """Pairs each beginning with its end."""
 
-    def __init__(self) -> None:
+    def __init__(self, level: Level) -> None:
+        self.level = level
         self._open: dict[int, list[Event]] = collections.defaultdict(list)
 
-    def drain(self) -> None:
-        events, dropped = _native.take_trace()
-        for begins, name, thread, nanoseconds in events:
-            self.event(Event(begins, name.decode(errors="replace"), thread, nanoseconds))
-        if dropped:
-            print(f"warning: the trace had no room for {dropped} scopes", file=sys.stderr)
-
     def event(self, event: Event) -> None:
-        if event.begins:
+        if event.level:
             self._open[event.thread].append(event)
-        elif self._open[event.thread]:
-            start = self._open[event.thread].pop()
-            self.span(start, event.nanoseconds - start.nanoseconds)
+        elif self._open[event.thread] and (start := self._open[event.thread].pop()).level <= self.level:
+            self.span(Span(*start[1:], event.nanoseconds - start.nanoseconds))
 
-    def span(self, start: Event, nanoseconds: int) -> None:
+    def span(self, span: Span) -> None:
         raise NotImplementedError
 
     def close(self) -> None:
-        self.drain()
+        pass
 
 
-class DebugSink(Sink):
-    def event(self, event: Event) -> None:
-        print(f"Scope:{event.name}" if event.begins else "End Scope")
+_sinks: list[Sink] = []
+_lock = threading.RLock()
 
 
-class SimpleSink(Sink):
-    """The count and total time of each name, on standard error."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._counts = collections.Counter[str]()
-        self._times = collections.Counter[str]()
-
-    def span(self, start: Event, nanoseconds: int) -> None:
-        self._counts[start.name] += 1
-        self._times[start.name] += nanoseconds
-
-    def close(self) -> None:
-        super().close()
-        sys.stdout.flush()
-        for name, nanoseconds in self._times.most_common():
-            print(f"{nanoseconds / 1e6:12.3f} ms {self._counts[name]:9} x  {name}", file=sys.stderr)
+def drain() -> None:
+    """Hands what has been recorded to the sinks."""
+    with _lock:
+        events, dropped = _native.take_trace()
+        python_names = {thread.ident: thread.name for thread in threading.enumerate()}
+        for level, name, thread, role, nanoseconds in events:
+            thread_name = _ROLES[role] if role else python_names.get(thread, _ROLES[role])
+            for sink in _sinks:
+                sink.event(Event(level, name.decode(errors="replace"), thread, thread_name, nanoseconds))
+    if dropped:
+        print(f"warning: the trace had no room for {dropped} scopes", file=sys.stderr)
 
 
-class ChromeSink(Sink):
-    """One line of JSON, last on standard output, in the format that Perfetto and chrome://tracing open."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._spans: list[dict[str, object]] = []
-
-    def span(self, start: Event, nanoseconds: int) -> None:
-        times = {"ts": start.nanoseconds / 1e3, "dur": nanoseconds / 1e3}
-        self._spans.append({"ph": "X", "name": start.name, "pid": 0, "tid": start.thread, **times})
-
-    def close(self) -> None:
-        import json
-
-        super().close()
-        print(json.dumps({"traceEvents": self._spans}))
-
-
-SINKS: dict[str, type[Sink]] = {"simple": SimpleSink, "debug": DebugSink, "chrome": ChromeSink}
+def _set_sinks(sinks: list[Sink]) -> None:
+    drain()
+    _sinks[:] = sinks
+    _native.set_trace_level(max((sink.level for sink in sinks), default=Level.NONE))
 
 
 @contextlib.contextmanager
-def tracing(sink: Sink, level: Level) -> Iterator[None]:
-    before = _native.trace_level()
-    _native.set_trace_level(level)
+def tracing(sink: Sink) -> Iterator[None]:
+    """Uses may nest or overlap. Each sink gets what any thread did while it was in use."""
+    with _lock:
+        _set_sinks([*_sinks, sink])
     try:
         yield
     finally:
-        _native.set_trace_level(before)
-    sink.close()
+        with _lock:
+            was_here = sink in _sinks
+            _set_sinks([other for other in _sinks if other is not sink])
+        if was_here:
+            sink.close()
+
+
+def _stop_in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+    _sinks.clear()
+    _native.set_trace_level(Level.NONE)
+
+
+os.register_at_fork(after_in_child=_stop_in_child)

@@ -203,7 +203,7 @@ class _Body:
         for name, value in node.attr.items():
             # Types that an op does not declare follow from its inputs. Names with an underscore are hints.
             is_implied = name not in definition.attributes and attribute_kind(value) in ("type", None)
-            if not (is_implied or name.startswith("_") or name in definition.ignored):
+            if not (is_implied or name.startswith("_") or definition.ignores(name)):
                 if (node.name, name) not in self._cache:
                     self._cache[node.name, name] = attribute_value(value)
                 attributes[name] = self._cache[node.name, name]

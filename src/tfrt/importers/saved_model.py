@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfrt import dtypes, files
-from tfrt.bef.model_section import SignatureSpec, TensorSpec
+from tfrt.bef.model_section import SignatureSpec, StoredSpec
 from tfrt.compiler import graph
 from tfrt.compiler.pipeline import flatten
 from tfrt.compiler.prune import prune
@@ -55,7 +55,7 @@ class ImportedModel:
         """A line for each op that we cannot run. A node that several signatures share counts once."""
         nodes: dict[str, dict[object, None]] = {}
         for name, function in functions_of(self.module).items():
-            for operation in function.body.operations:
+            for operation in function.walk():
                 if operation.name == graph.CALL:
                     op = "a recursive or too deeply nested function call"
                 elif operation.name.startswith(UNSUPPORTED) and (name, operation.name) != (graph.INITIALIZER, _RESTORE):
@@ -114,7 +114,7 @@ def _choose_meta_graph(saved_model: Any, tags: Collection[str] | None, path: str
     raise Error(f"'{path}' has no graph with the tags {sorted(wanted)}, only with {present}", Code.NOT_FOUND)
 
 
-def _specs(infos: Mapping[str, Any], signature: str) -> dict[str, TensorSpec]:
+def _specs(infos: Mapping[str, Any], signature: str) -> dict[str, StoredSpec]:
     specs = {}
     for name, info in infos.items():
         dtype, shape = dtypes.from_tf_code(info.dtype) if info.name else None, partial_shape(info.tensor_shape)
@@ -122,7 +122,7 @@ def _specs(infos: Mapping[str, Any], signature: str) -> dict[str, TensorSpec]:
             raise Error(
                 f"'{name}' of signature '{signature}' is not a dense tensor, which is not supported", Code.UNIMPLEMENTED
             )
-        specs[name] = TensorSpec(dtype, None if shape is None else tuple(None if size < 0 else size for size in shape))
+        specs[name] = StoredSpec(dtype, None if shape is None else tuple(None if size < 0 else size for size in shape))
     return specs
 
 

@@ -6,6 +6,7 @@ import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from tfrt import plugins
 from tfrt.errors import Code, Error
 from tfrt.ir.attributes import Attribute, FunctionTypeAttr
 from tfrt.ir.signatures import Signature, parse_signature
@@ -21,6 +22,7 @@ class Declaration:
     signature_text: str
     syntax: str | None = None  # see tfrt.ir.syntax; without one, the generic form is used and checked only at load
     regions: int = 0
+    has_sync_regions: bool = False
     callee_rule: CalleeRule | None = None
     check: Callable[[Mapping[str, Attribute]], str | None] | None = None  # returns what is wrong with the attributes
     has_cost: bool = False  # whether `_tfrt_cost` counts in stream analysis
@@ -91,7 +93,7 @@ def current_name(name: str) -> str:
     return _OLD_DIALECT_NAMES[dialect] + dot + rest if dot and dialect in _OLD_DIALECT_NAMES else name
 
 
-def find(name: str) -> Declaration | None:
+def find(name: str, in_plugins: bool = True) -> Declaration | None:
     if name not in _declarations:
         name = current_name(name)
         dialect = name.partition(".")[0]
@@ -100,4 +102,6 @@ def find(name: str) -> Declaration | None:
                 importlib.import_module(f"tfrt.kernels.{module}")
         if name not in _declarations and dialect in _families and (made := _families[dialect](name)):
             _declarations.setdefault(name, made)
+        if name not in _declarations and in_plugins and dialect not in ("builtin", "func"):
+            plugins.load_installed()
     return _declarations.get(name)

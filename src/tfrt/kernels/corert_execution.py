@@ -11,6 +11,7 @@ from tfrt import _native, tensors
 from tfrt.corert.handlers import CpuOpHandler, LoggingOpHandler, OpCall, OpHandler
 from tfrt.errors import Code, Error
 from tfrt.host.kernels import Binding, Site, define
+from tfrt.host.promises import resolve_all
 from tfrt.host.python_kernels import Future, KernelContext, bind_python, kernel
 from tfrt.ir.attributes import Attribute, FunctionTypeAttr, to_python
 from tfrt.ir.syntax import named_pairs
@@ -134,14 +135,9 @@ def conditional(context: KernelContext, condition: HostTensor, *arguments: objec
     branch = context.functions[0 if _is_true(condition) else 1]
     if context.depth < _DEEPEST_DIRECT_CALL:
         return context.call(branch, arguments)
-    promises = [_native.Promise() for _ in context.site.result_types]
-    context.request.host.enqueue(lambda: _resolve_all(promises, context.call(branch, arguments)))
+    promises = [context.promise() for _ in context.site.result_types]
+    context.request.host.enqueue(lambda: resolve_all(promises, context.call(branch, arguments)))
     return [promise.future for promise in promises]
-
-
-def _resolve_all(promises: Sequence[_native.Promise], outcomes: Sequence[Any]) -> None:
-    for promise, outcome in zip(promises, outcomes, strict=True):
-        promise.resolve(outcome)
 
 
 @kernel(
@@ -154,14 +150,14 @@ def while_loop(context: KernelContext, *arguments: object) -> list[Future]:
     test, body = context.site.function_types
     if test.results != (CHAIN, HANDLE) or not body.inputs == body.results == tuple(context.site.result_types):
         raise Error("the condition must return a chain and a tensor handle, and the body what it takes")
-    promises = [_native.Promise() for _ in arguments]
+    promises = [context.promise() for _ in arguments]
     _take_turn(context, promises, arguments)
     return [promise.future for promise in promises]
 
 
 def _take_turn(context: KernelContext, promises: Sequence[_native.Promise], carried: Sequence[Any]) -> None:
     """Each turn is a task, so a loop of any length takes constant stack."""
-    finish = functools.partial(_resolve_all, promises)
+    finish = functools.partial(resolve_all, promises)
 
     def decide(chain: None, condition: HostTensor) -> None:
         if not _is_true(condition):

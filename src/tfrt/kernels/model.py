@@ -1,4 +1,4 @@
-"""The kernels that models are made of: every op as `tf.Name`, weights, and specialised regions."""
+"""The kernels that models are made of: every op as `tf.Name`, weights, branches and loops, and specialised regions."""
 
 from __future__ import annotations
 
@@ -13,14 +13,16 @@ from tfrt.host.kernels import Binding, Kernel, Site, define
 from tfrt.ir import registry
 from tfrt.ir.attributes import to_python
 from tfrt.ir.locations import Location, debug_name
+from tfrt.ir.types import TENSOR
 
 PREFIX = "tf."
 WEIGHT = "tfrt_model.weight"
 REGION = "tfrt_model.region"
+IF, CASE, WHILE = CONTROL_FLOW = "tfrt_model.if", "tfrt_model.case", "tfrt_model.while"
 
 
 def profile_label(op_name: str, location: Location) -> str:
-    return f"{op_name} {debug_name(location) or ''}"
+    return f"{op_name} {debug_name(location) or ''}".rstrip()
 
 
 def _declare_op(name: str) -> Kernel | None:
@@ -49,6 +51,21 @@ def _numbered(items: Sequence[Any], site: Site) -> Any:
     return items[index]
 
 
+def _bind_control_flow(site: Site) -> Binding:
+    """tfrt.compiler.control_flow says what the regions take and return."""
+    operands, results = len(site.argument_types), len(site.result_types)
+    expected = [(operands - 1, results)] * (2 if site.kernel_name == IF else max(1, len(site.function_types)))
+    if site.kernel_name == WHILE:
+        expected = [(operands, 1), (operands, min(results, operands))]
+    found = [(len(type.inputs), len(type.results)) for type in site.function_types]
+    are_tensors = all(name == TENSOR for type in site.function_types for name in type.inputs + type.results)
+    if found != expected or found[-1][1] != results or not are_tensors:
+        raise Error(f"needs regions that take and return {expected} tensors, but has {found}")
+    return f"tensor_{site.kernel_name.rpartition('.')[2]}", []
+
+
+for _name in CONTROL_FLOW:
+    define(_name, "*!t.tensor -> *!t.tensor", _bind_control_flow, has_sync_regions=True)
 registry.declare_family("tf", _declare_op)
 # `type` is only there to be read in a disassembly.
 define(

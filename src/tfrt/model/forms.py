@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from tfrt import _native
 from tfrt.corert.meta import Ints
+from tfrt.host.run_counts import form_lookups
 
 Shapes = tuple[Ints, ...]
 
@@ -39,7 +40,9 @@ class Forms:
         form = self._forms.get(shapes)
         if form is not None:
             form.last_used = next(self._clock)
+            form_lookups["hit"] += 1
             return form.function
+        form_lookups["miss"] += 1
         if not self._lock.acquire(blocking=False):
             return self._generic
         try:

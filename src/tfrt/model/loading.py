@@ -40,7 +40,7 @@ def load(
         raise Error("outputs= is for GraphDef files, which are not supported", Code.UNIMPLEMENTED)
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise Error(f"threads must be a positive integer or None, but is {threads!r}")
-    return Model(compile_model(path, tags), min(threads or cpu_count(), cpu_count()))
+    return Model(compile_model(path, tags), min(threads or cpu_count(), cpu_count()), os.fspath(path))
 
 
 def _saved_model_folder(path: files.StrPath) -> str | None:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -18,43 +18,27 @@ from tfrt.bef.reader import BefFile
 from tfrt.compiler.graph import INITIALIZER
 from tfrt.compiler.lowering import lift
 from tfrt.compiler.pipeline import specialize
-from tfrt.corert.meta import Array, Ints, Meta
-from tfrt.errors import Code, Error
+from tfrt.corert.conversion import to_array
+from tfrt.corert.meta import Array, Meta
+from tfrt.corert.spec import TensorSpec, shape_fits, shape_text
+from tfrt.errors import Code, Error, from_memory_error
 from tfrt.host.context import default_host
 from tfrt.host.kernels import Environment
 from tfrt.host.loader import load_bef
+from tfrt.host.run_counts import counts_for
 from tfrt.ir.core import Operation, functions_of
 from tfrt.model.forms import Forms, Shapes
-from tfrt.model.inputs import to_array
+from tfrt.model.futures import Future, Submitter
 
 DEFAULT_SIGNATURE = "serving_default"
-PartialShape = tuple[int | None, ...] | None
 _WAIT = _native.Wait.FOR_RESULTS_OR_CANCELLATION
 _LARGEST_GUESSED_INPUT = 1 << 28
 
 
 @dataclass(frozen=True, slots=True)
-class Spec:
-    """An input or output. Strings have dtype object. An unknown size, or an unknown rank's shape, is None."""
-
-    dtype: np.dtype[Any]
-    shape: PartialShape
-
-
-@dataclass(frozen=True, slots=True)
 class Signature:
-    inputs: Mapping[str, Spec]
-    outputs: Mapping[str, Spec]
-
-
-def shape_fits(shape: Ints, declared: PartialShape) -> bool:
-    return declared is None or (
-        len(shape) == len(declared) and all(d in (None, n) for n, d in zip(shape, declared, strict=True))
-    )
-
-
-def shape_text(shape: PartialShape) -> str:
-    return "any shape" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+    inputs: Mapping[str, TensorSpec]
+    outputs: Mapping[str, TensorSpec]
 
 
 def choose_signature(names: Sequence[str], wanted: str | None) -> str:
@@ -69,11 +53,12 @@ def choose_signature(names: Sequence[str], wanted: str | None) -> str:
 class _Runner:
     """Calls one signature."""
 
-    def __init__(self, name: str, spec: SignatureSpec, forms: Forms) -> None:
+    def __init__(self, model_name: str, name: str, spec: SignatureSpec, forms: Forms) -> None:
+        self.counts = counts_for(model_name, name)
         self._name = name
         self._spec = spec
         self._forms = forms
-        self._inputs = [(key, tensor.dtype, f"input '{key}'") for key, tensor in spec.inputs.items()]
+        self._inputs = [(key, tensor.known_dtype, f"input '{key}'") for key, tensor in spec.inputs.items()]
         self._accepted_shapes: Shapes | None = None
 
     def prepare_likeliest_shapes(self) -> None:
@@ -84,19 +69,24 @@ class _Runner:
             if all(math.prod(filter(None, shape)) < _LARGEST_GUESSED_INPUT and len(shape) < 32 for shape in shapes):
                 self._forms.add(shapes)
 
-    def run(self, inputs: Mapping[str, object], request: _native.Request) -> dict[str, Array]:
+    def convert(self, inputs: Mapping[str, object]) -> list[Array]:
         if not (type(inputs) is dict or isinstance(inputs, Mapping)) or inputs.keys() != self._spec.inputs.keys():
             raise self._wrong_names(inputs)
-        try:
-            arrays = [to_array(inputs[key], dtype, what) for key, dtype, what in self._inputs]
-            shapes = tuple([array.shape for array in arrays])
-            if shapes != self._accepted_shapes:
-                self._check_traced_shapes(shapes)
-            results = self._forms.choose(shapes).call(request, arrays, _WAIT)
-        except MemoryError as error:
-            raise Error(
-                f"the inputs of '{self._name}' do not fit in memory: {error}", Code.RESOURCE_EXHAUSTED
-            ) from None
+        return [to_array(inputs[key], dtype, what) for key, dtype, what in self._inputs]
+
+    def copy(self, inputs: Mapping[str, object]) -> dict[str, Array]:
+        arrays = self.convert(inputs)
+        self._check_traced_shapes(tuple([array.shape for array in arrays]))
+        return {key: array.copy() for key, array in zip(self._spec.inputs, arrays, strict=True)}
+
+    def run(self, inputs: Mapping[str, object], request: _native.Request) -> dict[str, Array]:
+        arrays = self.convert(inputs)
+        shapes = tuple([array.shape for array in arrays])
+        if shapes != self._accepted_shapes:
+            self._check_traced_shapes(shapes)
+        results = self._forms.choose(shapes).call(request, arrays, _WAIT)
+        if len(results) > len(self._spec.outputs):
+            raise results[0]  # a function without results gives its error
         outputs = {}
         for key, result in zip(self._spec.outputs, results, strict=True):
             if type(result) is not np.ndarray:
@@ -134,12 +124,16 @@ class _Runner:
 class Model:
     """A model that `tfrt.load` has opened. Any number of threads may run it at once."""
 
-    def __init__(self, compiled: CompiledModel, threads: int) -> None:
+    def __init__(
+        self, compiled: CompiledModel, threads: int, name: str, resources: _native.Resources | None = None
+    ) -> None:
+        self._name = name
+        self._submitter = Submitter()
         bef, environment = BefFile(compiled.program), Environment(compiled.weights, threads=threads)
         functions = {function.name: function for function in load_bef(bef, environment)}
         _check_functions(bef, compiled.signatures)
         self._threads = threads
-        self._resources = _native.Resources()
+        self._resources = resources or _native.Resources()
         for outcome in functions[INITIALIZER].call(self._new_request(), [], _WAIT):
             if isinstance(outcome, Error):
                 raise outcome
@@ -148,7 +142,7 @@ class Model:
         self._runners: dict[str | None, _Runner] = {}
         for name, spec in compiled.signatures.items():
             specializer = functools.partial(_specialize, sources[spec.function], spec, environment)
-            self._runners[name] = _Runner(name, spec, Forms(functions[spec.function], specializer))
+            self._runners[name] = _Runner(self._name, name, spec, Forms(functions[spec.function], specializer))
         if DEFAULT_SIGNATURE in self._runners or len(self._runners) == 1:
             self._runners[None] = self._runners[choose_signature(list(compiled.signatures), None)]
             self._runners[None].prepare_likeliest_shapes()
@@ -170,7 +164,19 @@ class Model:
 
     def run(self, inputs: Mapping[str, object], signature: str | None = None) -> dict[str, Array]:
         """Runs a signature, by default `serving_default` or the only one. The inputs are never written."""
-        return self._runner(signature).run(inputs, self._new_request())
+        runner = self._runner(signature)
+        return runner.counts.measure(runner.run, inputs, self._new_request())
+
+    def submit(
+        self, inputs: Mapping[str, object], signature: str | None = None, *, timeout: float | None = None
+    ) -> Future[dict[str, Array]]:
+        """Starts a run on a copy of the inputs. After `timeout` seconds it is stopped, with DEADLINE_EXCEEDED."""
+        runner, request = self._runner(signature), self._new_request()
+        try:
+            copies = runner.copy(inputs)
+        except MemoryError as error:
+            raise from_memory_error(error) from None
+        return self._submitter.submit(lambda: runner.counts.measure(runner.run, copies, request), request, timeout)
 
     def __call__(self, /, **inputs: object) -> dict[str, Array]:
         return self.run(inputs)
@@ -194,13 +200,13 @@ class Model:
 
 
 def _specialize(function: Operation, spec: SignatureSpec, environment: Environment, shapes: Shapes) -> _native.Function:
-    arguments = [Meta(tensor.dtype, shape) for tensor, shape in zip(spec.inputs.values(), shapes, strict=True)]
+    arguments = [Meta(tensor.known_dtype, shape) for tensor, shape in zip(spec.inputs.values(), shapes, strict=True)]
     return specialize(function, arguments, environment)
 
 
 def _public(spec: SignatureSpec) -> Signature:
     inputs, outputs = (
-        MappingProxyType({name: Spec(tensor.dtype.numpy, tensor.shape) for name, tensor in side.items()})
+        MappingProxyType({name: TensorSpec._of_stored(tensor.shape, tensor.dtype) for name, tensor in side.items()})
         for side in (spec.inputs, spec.outputs)
     )
     return Signature(inputs, outputs)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tfrt import _native, dtypes, files
@@ -16,10 +17,12 @@ from tfrt.host import scalars
 from tfrt.host.context import cpu_count, default_host
 from tfrt.host.kernels import Environment
 from tfrt.host.loader import load_bef
+from tfrt.host.run_counts import RunCounts, counts_for
 from tfrt.ir import types
 from tfrt.ir.attributes import FunctionTypeAttr
 from tfrt.ir.diagnostics import SourceError
 from tfrt.ir.parser import parse_module
+from tfrt.model.futures import Future, Submitter
 
 _TENSOR_TYPES = (types.TENSOR, types.HANDLE)
 _NUMBER_CLASSES = {
@@ -47,7 +50,7 @@ def load_program(path: files.StrPath) -> Program:
         bef = BefFile(data)
     except Error as error:
         raise Error(f"cannot load '{name}': {error.message}", error.code) from None
-    return Program(bef)
+    return Program(bef, name)
 
 
 class _NoSuchFunction(Error, KeyError):
@@ -61,10 +64,10 @@ class Program(Mapping[str, "ProgramFunction"]):
     gives None, one gives itself and several give a tuple.
     """
 
-    def __init__(self, bef: BefFile) -> None:
+    def __init__(self, bef: BefFile, name: str) -> None:
         loaded, resources = load_bef(bef, Environment(threads=cpu_count())), _native.Resources()
         self._functions = {
-            function.name: ProgramFunction(native, function.type, resources)
+            function.name: ProgramFunction(native, function.type, resources, name)
             for function, native in zip(bef.functions, loaded, strict=True)
             if function.name
         }
@@ -82,13 +85,35 @@ class Program(Mapping[str, "ProgramFunction"]):
 
 
 class ProgramFunction:
-    def __init__(self, function: _native.Function, type: FunctionTypeAttr, resources: _native.Resources) -> None:
+    def __init__(
+        self, function: _native.Function, type: FunctionTypeAttr, resources: _native.Resources, program_name: str
+    ) -> None:
+        self._program_name = program_name
         self._function = function
         self.type = type
         self._resources = resources
         self.argument_types = tuple(type for type in type.inputs if type != types.CHAIN)
 
+    @functools.cached_property
+    def _counts(self) -> RunCounts:
+        return counts_for(self._program_name, self._function.name)
+
+    @functools.cached_property
+    def _submitter(self) -> Submitter:
+        return Submitter()
+
     def __call__(self, *arguments: object) -> Any:
+        return self._counts.measure(self._run, self._convert(arguments), self._new_request())
+
+    def submit(self, *arguments: object, timeout: float | None = None) -> Future[Any]:
+        """Starts a call. After `timeout` seconds it is stopped, with DEADLINE_EXCEEDED."""
+        values, request = self._convert(arguments), self._new_request()
+        return self._submitter.submit(lambda: self._counts.measure(self._run, values, request), request, timeout)
+
+    def _new_request(self) -> _native.Request:
+        return _native.Request(default_host(), self._resources, cpu_count())
+
+    def _convert(self, arguments: Sequence[object]) -> list[object]:
         name = self._function.name
         if len(arguments) != len(self.argument_types):
             raise Error(
@@ -100,8 +125,9 @@ class ProgramFunction:
                 for i, (value, type) in enumerate(zip(arguments, self.argument_types, strict=True))
             ]
         )
-        values = [None if type == types.CHAIN else next(given) for type in self.type.inputs]
-        request = _native.Request(default_host(), self._resources, cpu_count())
+        return [None if type == types.CHAIN else next(given) for type in self.type.inputs]
+
+    def _run(self, values: list[object], request: _native.Request) -> Any:
         outcomes = self._function.call(request, values, _native.Wait.FOR_RESULTS_OR_CANCELLATION)
         for outcome in outcomes:
             if isinstance(outcome, Error):
@@ -126,7 +152,7 @@ def _argument(value: Any, type: str, what: str) -> object:
     if type in _TENSOR_TYPES:
         import numpy as np
 
-        from tfrt.model.inputs import to_array
+        from tfrt.corert.conversion import to_array
         from tfrt.tensors import CooTensor, ScalarTensor
 
         if isinstance(value, CooTensor | ScalarTensor):

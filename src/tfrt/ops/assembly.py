@@ -20,7 +20,7 @@ def _pack_metadata(values: list[Meta], *, axis: int) -> Meta:
     return Meta(common_dtype(*values), (*shape[:at], len(values), *shape[at:]))
 
 
-@op("Pack", _pack_metadata, ignored=("N",))
+@op("Pack", _pack_metadata)
 def pack(values: list[Array], *, axis: int = 0) -> Array:
     return np.stack(values, axis)
 
@@ -33,7 +33,7 @@ def _concat_metadata(values: list[Meta], axis: Meta) -> Meta:
     return Meta(common_dtype(*values), (*shape[:at], sum(value.shape[at] for value in values), *shape[at + 1 :]))
 
 
-@op("ConcatV2", _concat_metadata, shape_inputs=("axis",), ignored=("N",))
+@op("ConcatV2", _concat_metadata, shape_inputs=("axis",))
 def concat(values: list[Array], axis: Array) -> Array:
     return np.concatenate(values, axis.item())
 

@@ -48,7 +48,7 @@ def _convolve(input: Array, filter: Array, **geometry: Any) -> Array:
     return total.swapaxes(0, 1).reshape(*pixels, count).transpose(from_nhwc(AXES, data_format))
 
 
-@op("Conv2D", conv_metadata, kinds="if", ignored=("use_cudnn_on_gpu",), widens=True)
+@op("Conv2D", conv_metadata, kinds="if", ignored={"use_cudnn_on_gpu": True}, widens=True)
 def conv2d(
     input: Array,
     filter: Array,

@@ -156,7 +156,7 @@ def _select_metadata(condition: Meta, t: Meta, e: Meta) -> Meta:
     return Meta(common_dtype(t, e), broadcast_shapes(condition.shape, t.shape, e.shape))
 
 
-@op("SelectV2", _select_metadata, kinds="b")
+@op("SelectV2", _select_metadata, kinds="b", own_dtype=("condition",))
 def select(condition: Array, t: Array, e: Array) -> Array:
     return np.where(condition, t, e)
 
@@ -167,7 +167,7 @@ def _add_n_metadata(inputs: list[Meta]) -> Meta:
     return Meta(common_dtype(*inputs), inputs[0].shape)
 
 
-@op("AddN", _add_n_metadata, kinds=NUMBERS, ignored=("N",), widens=True)
+@op("AddN", _add_n_metadata, kinds=NUMBERS, widens=True)
 def add_n(inputs: list[Array]) -> Array:
     return functools.reduce(np.add, inputs)
 

@@ -75,7 +75,13 @@ def _metadata(producer: Callable[..., Meta]) -> Callable[..., Meta]:
     return metadata
 
 
-@op("_FusedMatMul", _metadata(linalg.matmul_metadata), kinds="if", ignored=("num_args", "epsilon"), widens=True)
+@op(
+    "_FusedMatMul",
+    _metadata(linalg.matmul_metadata),
+    kinds="if",
+    ignored={"num_args": 0, "epsilon": 0.0001},
+    widens=True,
+)
 def fused_matmul(
     a: Array,
     b: Array,
@@ -131,7 +137,7 @@ def _batch_norm_metadata(*inputs: Any, activation_mode: str, **attributes: Any) 
     _batch_norm_metadata,
     kinds="f",
     outputs=normalization.BATCH_NORM_OUTPUTS,
-    ignored=("num_side_inputs",),
+    ignored={"num_side_inputs": 0},
     widens=True,
 )
 def fused_batch_norm(

@@ -51,7 +51,13 @@ def _by_group(image: Array, groups: int) -> Array:
     return image.reshape(image.size // image.shape[3], groups, image.shape[3] // groups).swapaxes(0, 1)
 
 
-@op("Conv2DBackpropInput", _input_metadata, shape_inputs=("input_sizes",), ignored=("use_cudnn_on_gpu",), widens=True)
+@op(
+    "Conv2DBackpropInput",
+    _input_metadata,
+    shape_inputs=("input_sizes",),
+    ignored={"use_cudnn_on_gpu": True},
+    widens=True,
+)
 def convolution_input_gradient(
     input_sizes: Array,
     filter: Array,
@@ -78,7 +84,11 @@ def convolution_input_gradient(
 
 
 @op(
-    "Conv2DBackpropFilter", _filter_metadata, shape_inputs=("filter_sizes",), ignored=("use_cudnn_on_gpu",), widens=True
+    "Conv2DBackpropFilter",
+    _filter_metadata,
+    shape_inputs=("filter_sizes",),
+    ignored={"use_cudnn_on_gpu": True},
+    widens=True,
 )
 def convolution_filter_gradient(
     input: Array,
@@ -112,6 +122,7 @@ def _batch_norm_metadata(y_backprop: Meta, x: Meta, *vectors: Meta, data_format:
     _batch_norm_metadata,
     kinds="f",
     outputs=("x_backprop", "scale_backprop", "offset_backprop", "reserve_space_4", "reserve_space_5"),
+    own_dtype=("scale", "reserve_space_1", "reserve_space_2", "reserve_space_3"),
     widens=True,
 )
 def batch_norm_gradient(

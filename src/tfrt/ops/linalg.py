@@ -28,7 +28,7 @@ def matmul_metadata(a: Meta, b: Meta, *, transpose_a: bool, transpose_b: bool) -
     return _product_metadata(a, b, transpose_a, transpose_b)
 
 
-@op("MatMul", matmul_metadata, kinds="iufc", ignored=("grad_a", "grad_b"), widens=True)
+@op("MatMul", matmul_metadata, kinds="iufc", ignored={"grad_a": False, "grad_b": False}, widens=True)
 def matmul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False) -> Array:
     return np.asarray((a.T if transpose_a else a) @ (b.T if transpose_b else b))
 
@@ -37,7 +37,7 @@ def _batch_matmul_metadata(x: Meta, y: Meta, *, adj_x: bool, adj_y: bool) -> Met
     return _product_metadata(x, y, adj_x, adj_y)
 
 
-@op("BatchMatMulV2", _batch_matmul_metadata, kinds="iufc", ignored=("grad_x", "grad_y"), widens=True)
+@op("BatchMatMulV2", _batch_matmul_metadata, kinds="iufc", ignored={"grad_x": False, "grad_y": False}, widens=True)
 def batch_matmul(x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False) -> Array:
     return np.asarray((x.mT.conj() if adj_x else x) @ (y.mT.conj() if adj_y else y))
 
@@ -74,6 +74,6 @@ def _einsum_metadata(inputs: list[Meta], *, equation: str) -> Meta:
     return Meta(common_dtype(*inputs), tuple(sizes[label] for label in result))
 
 
-@op("Einsum", _einsum_metadata, kinds="iufc", ignored=("N",), widens=True)
+@op("Einsum", _einsum_metadata, kinds="iufc", widens=True)
 def einsum(inputs: list[Array], *, equation: str) -> Array:
     return np.asarray(np.einsum(equation.replace(" ", ""), *inputs, optimize=True))

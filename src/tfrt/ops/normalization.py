@@ -62,6 +62,7 @@ def batch_norm_metadata(
     batch_norm_metadata,
     kinds="f",
     outputs=BATCH_NORM_OUTPUTS,
+    own_dtype=("scale", "offset", "mean", "variance"),
     widens=True,
 )
 def fused_batch_norm(

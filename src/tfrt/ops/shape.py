@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from tfrt import dtypes
+from tfrt.corert.conversion import to_array
 from tfrt.corert.meta import Array, Ints, Meta, common_dtype, integers, normalize_axis, require_rank, single_integer
-from tfrt.corert.registry import op
+from tfrt.corert.registry import REQUIRED, op
 from tfrt.dtypes import DType
 from tfrt.errors import Error
 from tfrt.ops.elementwise import same_as_input
 
 # Their results follow from their input's shape alone.
 SHAPE_READERS = ("Shape", "Size", "ZerosLike", "OnesLike")
-RESHAPES = ("Identity", "StopGradient", "Reshape", "Squeeze", "ExpandDims")
+RESHAPES = ("Identity", "StopGradient", "_Assume", "Reshape", "Squeeze", "ExpandDims")
 
 
 def sizes(array: Array, name: str) -> Ints:
@@ -27,7 +28,7 @@ def sizes(array: Array, name: str) -> Ints:
     return listed
 
 
-@op("Const", lambda value: Meta.of(value))
+@op("Const", lambda value: Meta.of(value), ignored={"dtype": REQUIRED})
 def constant(*, value: Array) -> Array:
     return value
 
@@ -42,9 +43,32 @@ def stop_gradient(input: Array) -> Array:
     return input
 
 
-@op("IdentityN", lambda input: list(map(same_as_input, input)), output_count=lambda _, inputs: inputs)
+@op(
+    "IdentityN",
+    lambda input: list(map(same_as_input, input)),
+    output_count=lambda _, inputs: inputs,
+    own_dtype=("input",),
+)
 def identity_n(input: list[Array]) -> list[Array]:
     return input
+
+
+def _assumed_metadata(input: Meta, *, dtype: DType, shape: Ints) -> Meta:
+    if (input.dtype, input.shape) != (dtype, shape):
+        raise Error(f"the function was made for a variable of {Meta(dtype, shape)}, but it holds {input}")
+    return Meta(dtype, shape)
+
+
+@op("_Assume", _assumed_metadata)
+def assume(input: Array, *, dtype: DType, shape: Ints) -> Array:
+    """Tells the compiler what a tensor is, where that does not follow from the graph."""
+    return input
+
+
+@op("_ConvertLike", lambda like, value: Meta(like.dtype, value.shape), own_dtype=("like", "value"))
+def convert_like(like: Array, value: Array) -> Array:
+    """A Python value that met a traced tensor whose dtype was not known yet."""
+    return to_array(value, dtypes.from_numpy(like.dtype), "a Python value")
 
 
 def _index_meta(out_type: DType, shape: Ints, largest: int) -> Meta:
@@ -86,7 +110,11 @@ def _squeezed(shape: Ints, squeeze_dims: Ints) -> Ints:
     return tuple(size for axis, size in enumerate(shape) if (axis not in axes if axes else size != 1))
 
 
-@op("Squeeze", lambda input, squeeze_dims: Meta(input.dtype, _squeezed(input.shape, squeeze_dims)))
+@op(
+    "Squeeze",
+    lambda input, squeeze_dims: Meta(input.dtype, _squeezed(input.shape, squeeze_dims)),
+    python_names={"squeeze_dims": "axis"},
+)
 def squeeze(input: Array, *, squeeze_dims: Ints = ()) -> Array:
     return input.reshape(_squeezed(input.shape, squeeze_dims))
 

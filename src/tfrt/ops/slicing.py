@@ -156,7 +156,7 @@ def _gather_metadata(params: Meta, indices: Meta, axis: Meta, *, batch_dims: int
     return Meta(params.dtype, params.shape[:at] + indices.shape[batch:] + params.shape[at + 1 :])
 
 
-@op("GatherV2", _gather_metadata, shape_inputs=("axis",))
+@op("GatherV2", _gather_metadata, shape_inputs=("axis",), own_dtype=("indices",))
 def gather(params: Array, indices: Array, axis: Array, *, batch_dims: int = 0) -> Array:
     at, batch = _gather_axes(params.shape, indices.shape, axis.item(), batch_dims)
     if indices.dtype.kind != "i":

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tfrt._native import Resources
+from tfrt._native import Request
 from tfrt.corert.meta import Array, Meta
-from tfrt.corert.registry import Effect, op
+from tfrt.corert.registry import REQUIRED, Effect, op
 from tfrt.errors import Code, Error
 from tfrt.ops.slicing import gather
 
@@ -28,23 +28,40 @@ class Variable:
         return self.array
 
 
+def resource_key(shared_name: str, container: str = "") -> str:
+    return f"variable/{container!a}/{shared_name!a}"
+
+
 def _variable(resource: Any) -> Variable:
     if not isinstance(resource, Variable):
         raise Error(f"resource must be a variable, but is {Meta.of(resource)}")
     return resource
 
 
-@op("VarHandleOp", None, ignored=("debug_name", "shape", "allowed_devices"), effect=Effect.READS)
-def variable_handle(*, container: str = "", shared_name: str = "", resources: Resources) -> Any:
-    return resources.setdefault(f"variable/{container!a}/{shared_name!a}", Variable(shared_name))
+@op(
+    "VarHandleOp",
+    None,
+    ignored={"dtype": REQUIRED, "shape": REQUIRED, "debug_name": "", "allowed_devices": ()},
+    effect=Effect.READS,
+)
+def variable_handle(*, container: str = "", shared_name: str = "", request: Request) -> Any:
+    """Without a `shared_name`, each call makes a new variable."""
+    variable = Variable(shared_name)
+    return request.resources.setdefault(resource_key(shared_name, container), variable) if shared_name else variable
 
 
-@op("ReadVariableOp", None, effect=Effect.READS)
+@op("ReadVariableOp", None, ignored={"dtype": REQUIRED}, effect=Effect.READS)
 def read_variable(resource: Any) -> Array:
     return _variable(resource).read()
 
 
-@op("ResourceGather", None, ignored=("validate_indices",), effect=Effect.READS)
+@op(
+    "ResourceGather",
+    None,
+    own_dtype=("indices",),
+    ignored={"dtype": REQUIRED, "validate_indices": True},
+    effect=Effect.READS,
+)
 def resource_gather(resource: Any, indices: Array, *, batch_dims: int = 0) -> Array:
     return gather(_variable(resource).read(), indices, np.array(batch_dims), batch_dims=batch_dims)
 
@@ -77,7 +94,7 @@ _update("AssignAddVariableOp", np.add)
 _update("AssignSubVariableOp", np.subtract)
 
 
-@op("Assert", None, outputs=(), effect=Effect.WRITES)
+@op("Assert", None, outputs=(), own_dtype=("condition", "data"), effect=Effect.WRITES)
 def assert_true(condition: Array, data: list[Array], *, summarize: int = 3) -> None:
     if condition.shape != () or condition.dtype != bool:
         raise Error(f"condition must be a bool scalar, but is {Meta.of(condition)}")

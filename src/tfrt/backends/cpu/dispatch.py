@@ -6,15 +6,20 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfrt import _native
-from tfrt.backends.cpu.plan import PlanBuilder, has_planner
-from tfrt.corert.meta import Array, Meta
+from tfrt import _native, dtypes
+from tfrt.backends.cpu.plan import MetaRow, PlanBuilder, has_planner, meta_row
+from tfrt.corert.meta import Meta
 from tfrt.corert.registry import OpDef, all_ops
 from tfrt.host.kernels import Environment
+from tfrt.ops.shape import SHAPE_READERS
+
+# Past these, an op takes about 100 us, ten times what it costs to hand it to another thread.
+_COSTLY_PLAN = 4_000_000
+_COSTLY_ELEMENTS = 100_000
 
 
 class _OpSite:
-    """One use of an op. The native dispatcher caches what `plan` returns, so a repeated call never comes back here."""
+    """One use of an op. The native dispatcher caches what `describe` returns."""
 
     def __init__(self, definition: OpDef, attributes: Mapping[str, Any], environment: Environment, label: str) -> None:
         self._definition = definition
@@ -22,21 +27,24 @@ class _OpSite:
         self._environment = environment
         self._label = label
 
-    def plan(self, arrays: Sequence[Array], is_constant: Sequence[bool]) -> _native.Value | None:
+    def describe(self, given: Sequence[tuple[Any, ...]]) -> tuple[_native.Value | None, list[MetaRow], bool]:
+        """The plan, the results' metadata and whether the op is costly. An input is (value,) or (dtype code, shape)."""
         definition = self._definition
-        if not has_planner(definition.name):
-            return None
-        metas, keyed = list(map(Meta.of, arrays)), definition.shape_input_indices(len(arrays))
-        for index, meta in enumerate(metas):
-            if not is_constant[index] and index not in keyed:
-                meta.value = None
-        results, builder = definition.infer(metas, self._attributes), PlanBuilder(self._environment.threads)
-        inputs = list(map(builder.input, metas))
-        views = builder.add_op(definition, inputs, self._attributes, results, self._label) if results else None
-        return builder.finish(views, self._environment.arenas) if views else None
+        metas = [Meta.of(*row) if len(row) == 1 else Meta(dtypes.BY_BEF_CODE[row[0]], row[1]) for row in given]
+        results = definition.infer(metas, self._attributes) or []
+        rows = list(map(meta_row, results))
+        if results and has_planner(definition.name) and all(meta.dtype in dtypes.DENSE for meta in metas):
+            builder = PlanBuilder(self._environment.threads)
+            if views := builder.add_op(
+                definition, list(map(builder.input, metas)), self._attributes, results, self._label
+            ):
+                is_costly = definition.is_costly or builder.cost() > _COSTLY_PLAN
+                return builder.finish(views, self._environment.arenas), rows, is_costly
+        size = sum(meta.size for meta in (*metas, *results)) if definition.name not in SHAPE_READERS else 0
+        return None, rows, definition.is_costly or size > _COSTLY_ELEMENTS
 
-    def evaluate(self, inputs: Sequence[Any], resources: _native.Resources) -> list[Any]:
-        return self._definition.evaluate(inputs, self._attributes, resources)
+    def evaluate(self, inputs: Sequence[Any], request: _native.Request) -> list[Any]:
+        return self._definition.evaluate(inputs, self._attributes, request)
 
 
 def make_dispatcher(
@@ -45,11 +53,13 @@ def make_dispatcher(
     """`attributes` have been bound."""
     label = label.encode(errors="replace").decode()
     site = _OpSite(definition, attributes, environment, label)
-    return _native.build_dispatcher(site, definition.shape_input_indices(input_count), f"{label} (NumPy)")
+    return _native.build_dispatcher(
+        site, definition.shape_input_indices(input_count), f"{label} ({'NumPy' if definition.is_builtin else 'Python'})"
+    )
 
 
 @functools.lru_cache(maxsize=16)
-def _shared_environment(threads: int) -> Environment:
+def shared_environment(threads: int) -> Environment:
     return Environment(threads=threads)
 
 
@@ -59,7 +69,7 @@ def _shared_dispatcher(
 ) -> tuple[_native.Value, int]:
     definition = all_ops()[name]
     attributes = definition.bind_attributes(dict(given))
-    dispatcher = make_dispatcher(definition, attributes, inputs, _shared_environment(threads), name)
+    dispatcher = make_dispatcher(definition, attributes, inputs, shared_environment(threads), name)
     return dispatcher, definition.result_count(attributes, inputs)
 
 

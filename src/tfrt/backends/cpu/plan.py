@@ -19,10 +19,12 @@ from tfrt.corert.meta import Array, Ints, Meta
 from tfrt.corert.registry import OpDef
 
 F = TypeVar("F", bound=Callable[..., Any])
+MetaRow = tuple[int, int, Ints]
 
 # Handing work to another thread costs about as much as moving this many elements.
 _SMALLEST_TASK = 16384
 _TASKS_PER_THREAD = 8
+_FLOPS_PER_BYTE = 2
 
 
 class Declined(Exception):
@@ -53,13 +55,17 @@ class Address(NamedTuple):
 class _Step(NamedTuple):
     primitive: str
     parameters: bytes
-    operands: list[tuple[Buffer, int] | None]  # the last is written
+    operands: list[tuple[Buffer, int] | None]
+    output_count: int  # the last operands
     may_overwrite: list[Buffer]
     label: str
     flops: float
 
     def buffers(self) -> list[Buffer]:
         return [operand[0] for operand in self.operands if operand]
+
+    def outputs(self) -> list[Buffer]:
+        return self.buffers()[-self.output_count :]
 
 
 class PlanBuilder:
@@ -93,18 +99,23 @@ class PlanBuilder:
     def emit(
         self,
         primitive: str,
-        parameters: ctypes.Structure,
+        parameters: ctypes.Structure | bytes,
         operands: Sequence[View | Address | None],
         flops: float = 0,
         may_overwrite: Sequence[View] = (),
+        output_count: int = 1,
     ) -> None:
-        """The last operand is the output. It may take the memory of any in `may_overwrite` not read later."""
+        """The last operands are the outputs. A single one may take the memory of a spent `may_overwrite`."""
         addresses = [Address(operand, 0) if isinstance(operand, View) else operand for operand in operands]
         located = [
             address and (address.view.buffer, address.element * address.view.dtype.size) for address in addresses
         ]
         spare = [view.buffer for view in may_overwrite]
-        self._steps.append(_Step(primitive, bytes(parameters), located, spare, self._label, flops))
+        self._steps.append(_Step(primitive, bytes(parameters), located, output_count, spare, self._label, flops))
+
+    def cost(self) -> float:
+        """Of the steps so far, in floating-point operations or their like."""
+        return sum(step.flops + _FLOPS_PER_BYTE * sum(b.size for b in step.buffers()) for step in self._steps)
 
     def add_op(
         self,
@@ -117,9 +128,11 @@ class PlanBuilder:
         """Plans an op whose metadata function gave `results`. None, with nothing added, if it has no plan."""
         shape_inputs = definition.shape_input_indices(len(inputs))
         tensors = [*results, *(view for index, view in enumerate(inputs) if index not in shape_inputs)]
-        if definition.name not in _planners or not all(t.size and t.dtype in dtypes.DENSE for t in tensors):
+        if definition.name not in _planners:
             return None
-        plan_op, any_dtype = _planners[definition.name]
+        plan_op, any_dtype, any_size = _planners[definition.name]
+        if not all((t.size or any_size) and t.dtype in dtypes.DENSE for t in tensors):
+            return None
         if not any_dtype and any(tensor.dtype is not dtypes.FLOAT32 for tensor in tensors):
             return None
         self._label, step_count = label.encode(errors="replace").decode(), len(self._steps)
@@ -147,7 +160,7 @@ class PlanBuilder:
         output_rows = []
         for index, view in enumerate(outputs):
             reusable = [inputs[buffer] for buffer in spare.get(view.buffer, ()) if buffer in inputs]
-            output_rows.append((_meta_row(view), spaces.get(view.buffer), reusable))
+            output_rows.append((meta_row(view), spaces.get(view.buffer), reusable))
             spaces.setdefault(view.buffer, 1 + len(inputs) + index)
         offsets, arena_size = self._place_temporaries(spaces, last_use, spare)
         steps = [
@@ -160,7 +173,7 @@ class PlanBuilder:
             )
             for step in self._steps
         ]
-        input_rows, arrays = list(map(_meta_row, self._inputs)), [buffer.constant for buffer in constants]
+        input_rows, arrays = list(map(meta_row, self._inputs)), [buffer.constant for buffer in constants]
         return _native.build_plan(self.instruction_set.name, input_rows, output_rows, arrays, steps, arena_size, arenas)
 
     def _place_temporaries(
@@ -168,28 +181,29 @@ class PlanBuilder:
     ) -> tuple[dict[Buffer, int], int]:
         arena, offsets = Arena(), dict[Buffer, int]()
         for index, step in enumerate(self._steps):
-            target, taken_over = step.buffers()[-1], None
-            if target not in placed and target not in offsets:
-                taken_over = next((buffer for buffer in spare[target] if buffer in offsets), None)
-                offsets[target] = arena.take(target.size) if taken_over is None else offsets[taken_over]
+            taken_over = None
+            for target in step.outputs():
+                if target not in placed and target not in offsets:
+                    taken_over = next((buffer for buffer in spare.get(target, ()) if buffer in offsets), None)
+                    offsets[target] = arena.take(target.size or 1) if taken_over is None else offsets[taken_over]
             for buffer in dict.fromkeys(step.buffers()):
                 if buffer in offsets and last_use[buffer] == index and buffer is not taken_over:
                     arena.release(offsets[buffer])
         return offsets, arena.size
 
 
-def _meta_row(meta: Meta) -> tuple[int, int, Ints]:
+def meta_row(meta: Meta) -> MetaRow:
     return meta.dtype.bef_code, meta.dtype.size, meta.shape
 
 
-_planners: dict[str, tuple[Callable[..., View | Sequence[View]], bool]] = {}
+_planners: dict[str, tuple[Callable[..., View | Sequence[View]], bool, bool]] = {}
 
 
-def planner(*names: str, any_dtype: bool = False) -> Callable[[F], F]:
-    """Registers a planner. It sees only tensors that are not empty, and only float32 unless `any_dtype` is set."""
+def planner(*names: str, any_dtype: bool = False, any_size: bool = False) -> Callable[[F], F]:
+    """Registers a planner. It sees only float32 unless `any_dtype` is set, and no empty tensor unless `any_size` is."""
 
     def register(function: F) -> F:
-        _planners.update(dict.fromkeys(names, (function, any_dtype)))
+        _planners.update(dict.fromkeys(names, (function, any_dtype, any_size)))
         return function
 
     return register

@@ -48,3 +48,22 @@ def _to_strings(array: Array, what: str) -> Array:
         except UnicodeEncodeError as error:
             raise Error(f"{what} holds text that is not valid Unicode: {error}") from None
     return strings.reshape(array.shape)
+
+
+def to_natural_array(value: object, what: str) -> Array:
+    """An array keeps its dtype. As in TensorFlow, floats become float32, and integers int32 if they fit."""
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise Error(f"{what} is not an array: {error}") from None
+    if array.dtype.kind in "OSUT":
+        if array.dtype.kind == "O" and array.size and not isinstance(array.flat[0], str | bytes):
+            return to_array(array, dtypes.INT64 if isinstance(array.flat[0], int) else dtypes.FLOAT32, what)
+        return to_array(value, dtypes.STRING, what)
+    dtype, first = dtypes.from_numpy(array.dtype), value
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if not hasattr(first, "__array__"):
+        fits = dtype is dtypes.INT64 and (array == array.astype(np.int32)).all()
+        dtype = dtypes.INT32 if fits else dtypes.FLOAT32 if dtype is dtypes.FLOAT64 else dtype
+    return to_array(array, dtype, what)

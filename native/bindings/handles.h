@@ -1,0 +1,40 @@
+// Tensor handles, and running ops on them. All of it needs the GIL.
+#pragma once
+
+#include "bindings/python.h"
+#include "executor/dispatcher.h"
+
+namespace tfrt::python {
+
+struct TensorHandle {
+  // Null for any other object.
+  static TensorHandle* From(PyObject* object);
+  static nb::object New(Value value, Value described = {});
+
+  // Whether the value is there, which in a forked child may be the error that it never will be.
+  bool Settle();
+  void Wait();
+  // Null while the dtype and shape are unknown, and for a finished tensor that is not numeric.
+  const TensorMeta* meta() const;
+
+  PyObject_HEAD;
+  Value value;      // a tensor, an object of Python's, an error or a future
+  Value described;  // a tensor without a buffer, if the dtype and shape were known before the value
+  uint32_t generation;
+};
+
+// An op with its attributes bound.
+struct EagerSite {
+  Value dispatcher;
+  size_t result_count;
+  bool is_stateful;  // it starts in program order, and its error is raised at once
+  bool is_users;
+  nb::object pack;  // makes the return value from the list of results; None for a single result
+};
+
+nb::object Execute(const EagerSite& site, std::span<TensorHandle* const> inputs);
+
+Ref<Tensor> AllocateTensor(TensorMeta meta);
+Ref<Tensor> CopyTensor(const Tensor& source);
+
+}  // namespace tfrt::python

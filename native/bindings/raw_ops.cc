@@ -1,0 +1,228 @@
+// The functions of tfrt.raw_ops. A call with usual arguments whose plan is cached never enters Python; anything else
+// is handed to the op's tfrt.eager.calls.EagerOp.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "bindings/handles.h"
+
+namespace tfrt::python {
+namespace {
+
+constexpr Py_ssize_t kMaxSites = 256;
+// While a function is being traced on this thread, it is given every call instead.
+thread_local PyObject* tracer = nullptr;
+
+bool IsSequence(PyObject* object) { return PyList_CheckExact(object) || PyTuple_CheckExact(object); }
+
+std::span<PyObject*> Items(PyObject* sequence) {
+  return {PySequence_Fast_ITEMS(sequence), static_cast<size_t>(PySequence_Fast_GET_SIZE(sequence))};
+}
+
+template <class T>
+Ref<Tensor> NumbersAs(uint8_t dtype, std::span<PyObject*> numbers, Shape shape) {
+  Ref<Tensor> tensor = AllocateTensor({dtype, sizeof(T), std::move(shape)});
+  T* element = reinterpret_cast<T*>(tensor->buffer->data());
+  for (PyObject* number : numbers) {
+    if (std::is_floating_point_v<T> && PyFloat_CheckExact(number)) {
+      *element++ = static_cast<T>(PyFloat_AS_DOUBLE(number));
+      continue;
+    }
+    if (!PyLong_CheckExact(number)) return {};
+    int overflow;
+    const long long value = PyLong_AsLongLongAndOverflow(number, &overflow);
+    if (overflow || (std::is_same_v<T, int32_t> && value != static_cast<int32_t>(value))) return {};
+    *element++ = static_cast<T>(value);
+  }
+  return tensor;
+}
+
+// A number or a flat list of them, if it fits one of the commonest dtypes.
+Ref<Tensor> TensorFromNumbers(PyObject* object, uint8_t dtype) {
+  const std::span<PyObject*> numbers = IsSequence(object) ? Items(object) : std::span(&object, 1);
+  if (numbers.empty()) return {};
+  Shape shape;
+  if (IsSequence(object)) shape.push_back(numbers.size());
+  const auto convert = dtype == kFloat32Code   ? NumbersAs<float>
+                       : dtype == kFloat64Code ? NumbersAs<double>
+                       : dtype == kInt32Code   ? NumbersAs<int32_t>
+                       : dtype == kInt64Code   ? NumbersAs<int64_t>
+                                               : nullptr;
+  return convert ? convert(dtype, numbers, std::move(shape)) : Ref<Tensor>();
+}
+
+class RawOp {
+ public:
+  RawOp(nb::object op, std::string doc)
+      : op_(std::move(op)),
+        name_(nb::cast<std::string>(op_.attr("name"))),
+        doc_(std::move(doc)),
+        is_list_(nb::cast<std::vector<bool>>(op_.attr("is_list"))),
+        shares_dtype_(nb::cast<std::vector<bool>>(op_.attr("shares_dtype"))),
+        has_lists_(std::ranges::count(is_list_, true)) {
+    for (nb::handle parameter : op_.attr("parameters")) {
+      parameters_.push_back(nb::steal(PyUnicode_InternFromString(nb::str(parameter).c_str())));
+    }
+  }
+
+  // The op lives as long as the process.
+  nb::object MakeFunction() {
+    const auto call = +[](PyObject* self, PyObject* const* values, Py_ssize_t positional, PyObject* names) {
+      try {
+        return static_cast<RawOp*>(PyCapsule_GetPointer(self, nullptr))
+            ->Call(values, positional, names)
+            .release()
+            .ptr();
+      } catch (nb::python_error& error) {
+        error.restore();
+      } catch (const std::bad_alloc&) {
+        PyErr_NoMemory();
+      } catch (const std::exception& error) {
+        PyErr_SetString(PyExc_SystemError, error.what());
+      }
+      return static_cast<PyObject*>(nullptr);
+    };
+    definition_ = {name_.c_str(), reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call)),
+                   METH_FASTCALL | METH_KEYWORDS, doc_.c_str()};
+    return nb::steal(PyCFunction_NewEx(&definition_, nb::capsule(this).ptr(), nb::str("tfrt.raw_ops").ptr()));
+  }
+
+ private:
+  using Slots = SmallVector<PyObject*, 16>;  // inputs, attributes, then `name`; null if not given
+
+  // The flat inputs, each owned, since a list may change while an input is waited for.
+  struct Inputs {
+    void Add(nb::object handle) {
+      handles.push_back(TensorHandle::From(handle.ptr()));
+      owners.push_back(std::move(handle));
+    }
+    SmallVector<TensorHandle*, 8> handles;
+    SmallVector<nb::object, 8> owners;
+  };
+
+  nb::object Call(PyObject* const* values, Py_ssize_t positional, PyObject* names) {
+    const std::span<PyObject*> keywords = names ? Items(names) : std::span<PyObject*>();
+    const auto as_dict = [&] {
+      nb::dict arguments;
+      for (size_t i = 0; i < keywords.size(); ++i) arguments[keywords[i]] = nb::handle(values[positional + i]);
+      return arguments;
+    };
+    Slots slots(parameters_.size());
+    if (positional || !Sort(keywords, values, slots)) return op_.attr("refuse")(positional, as_dict());
+    if (tracer) return nb::handle(tracer)(op_, as_dict());
+
+    Inputs inputs;
+    if (!Convert(slots, inputs)) {
+      inputs.handles.clear(), inputs.owners.clear();
+      for (nb::handle handle : op_.attr("handles")(as_dict())) inputs.Add(nb::borrow(handle));
+    }
+    const nb::object key = SiteKey(slots);
+    nb::object site = key.is_none() ? plain_site_ : nb::borrow(key ? PyDict_GetItem(sites_.ptr(), key.ptr()) : nullptr);
+    if (!site) {
+      site = op_.attr("site")(as_dict());
+      Remember(key, site);
+    }
+    return Execute(*nb::inst_ptr<EagerSite>(site), inputs.handles);
+  }
+
+  // False if a name is unknown or an input is missing.
+  bool Sort(std::span<PyObject*> keywords, PyObject* const* values, Slots& slots) const {
+    for (size_t i = 0; i < keywords.size(); ++i) {
+      auto found = std::ranges::find(parameters_, keywords[i], &nb::object::ptr);
+      if (found == parameters_.end()) {
+        found =
+            std::ranges::find_if(parameters_, [&](nb::handle known) { return known.equal(nb::handle(keywords[i])); });
+      }
+      if (found == parameters_.end()) return false;
+      slots[found - parameters_.begin()] = values[i];
+    }
+    return std::none_of(slots.begin(), slots.begin() + is_list_.size(), std::logical_not());
+  }
+
+  // Whether visit(object, shares the op's dtype) holds for every input.
+  template <class Visit>
+  bool EveryInput(const Slots& slots, Visit visit) const {
+    for (size_t i = 0; i < is_list_.size(); ++i) {
+      PyObject* slot = slots[i];
+      if (is_list_[i] && !IsSequence(slot)) return false;
+      for (PyObject* object : is_list_[i] ? Items(slot) : std::span(&slot, 1)) {
+        if (!visit(object, shares_dtype_[i])) return false;
+      }
+    }
+    return true;
+  }
+
+  // The commonest cases of tfrt.eager.calls.EagerOp.convert. False for all others.
+  bool Convert(const Slots& slots, Inputs& inputs) const {
+    uint8_t common = 0;
+    const bool is_known = EveryInput(slots, [&](PyObject* object, bool shares) {
+      const TensorHandle* handle = shares && !common ? TensorHandle::From(object) : nullptr;
+      if (handle && handle->meta()) common = handle->meta()->dtype;
+      return !handle || common;
+    });
+    return is_known && EveryInput(slots, [&](PyObject* object, bool shares) {
+             if (TensorHandle::From(object)) return inputs.Add(nb::borrow(object)), true;
+             Ref<Tensor> tensor = TensorFromArray(object);
+             if (tensor && shares && !common && inputs.handles.empty()) common = tensor->meta.dtype;
+             if (tensor && shares && tensor->meta.dtype != common) return false;
+             tensor = tensor ? CopyTensor(*tensor) : TensorFromNumbers(object, shares ? common : kInt32Code);
+             return tensor && (inputs.Add(TensorHandle::New(std::move(tensor))), true);
+           });
+  }
+
+  // The attributes and the lengths of list inputs. None if there are neither, and null if they cannot be a key.
+  nb::object SiteKey(const Slots& slots) const {
+    const size_t count = slots.size() - 1;
+    if (!has_lists_ && std::all_of(slots.begin() + is_list_.size(), slots.begin() + count, std::logical_not())) {
+      return nb::none();
+    }
+    nb::object key = nb::steal(PyTuple_New(count));
+    for (size_t i = 0; i < count; ++i) {
+      PyObject* value = slots[i];
+      PyObject* part = i < is_list_.size() ? PyLong_FromSsize_t(is_list_[i] ? PyObject_Length(value) : 0)
+                       : !value            ? Py_NewRef(Py_None)
+                       : IsSequence(value) ? PySequence_Tuple(value)
+                                           : Py_NewRef(value);
+      if (!part) throw nb::python_error();
+      PyTuple_SET_ITEM(key.ptr(), i, part);
+    }
+    if (!PyErr_Occurred() && PyObject_Hash(key.ptr()) != -1) return key;
+    PyErr_Clear();
+    return {};
+  }
+
+  void Remember(const nb::object& key, const nb::object& site) {
+    if (key.is_none()) {
+      plain_site_ = site;
+    } else if (key) {
+      if (PyDict_Size(sites_.ptr()) == kMaxSites) sites_.clear();
+      sites_[key] = site;
+    }
+  }
+
+  const nb::object op_;
+  const std::string name_, doc_;
+  const std::vector<bool> is_list_, shares_dtype_;
+  const bool has_lists_;
+  std::vector<nb::object> parameters_;
+  PyMethodDef definition_;
+  nb::object plain_site_;
+  nb::dict sites_;
+};
+
+}  // namespace
+
+void BindRawOps(nb::module_& module) {
+  nb::class_<EagerSite>(module, "EagerSite")
+      .def(nb::init<Value, size_t, bool, bool, nb::object>(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none());
+  module.def("make_raw_op",
+             [](nb::object op, std::string doc) { return (new RawOp(std::move(op), std::move(doc)))->MakeFunction(); });
+  module.def("tracer", [] { return tracer ? nb::borrow(tracer) : nb::none(); });
+  module.def(
+      "set_tracer", [](nb::object next) { Py_XSETREF(tracer, next.is_none() ? nullptr : next.release().ptr()); },
+      nb::arg().none());
+}
+
+}  // namespace tfrt::python

@@ -1,0 +1,1 @@
+"""Ops called one at a time from Python."""

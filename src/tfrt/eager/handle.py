@@ -1,0 +1,159 @@
+"""Tensor handles: tensors that may still be on their way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfrt import _native, dtypes
+from tfrt.corert.conversion import to_array, to_natural_array
+from tfrt.corert.meta import Array, Ints, Meta
+from tfrt.corert.spec import as_dtype
+from tfrt.eager.locations import callers_location
+from tfrt.eager.operators import Tensor
+from tfrt.errors import Code, Error
+from tfrt.host.context import cpu_count, default_host
+
+_DLPACK_CPU = 1
+_DLPACK_UNSIGNED, _DLPACK_BFLOAT = 1, 4
+
+
+class TensorHandle(_native.HandleBase, Tensor):
+    """An immutable tensor. Its dtype and shape are usually known at once; reading its elements waits for them."""
+
+    __slots__ = ()
+
+    def _meta(self) -> Meta:
+        if known := _native.handle_meta(self):
+            return Meta(dtypes.BY_BEF_CODE[known[0]], known[1])
+        return Meta.of(_native.handle_value(self))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._meta().dtype.numpy
+
+    @property
+    def shape(self) -> Ints:
+        return self._meta().shape
+
+    def is_ready(self) -> bool:
+        """Whether reading it would not wait."""
+        return _native.handle_is_ready(self)
+
+    def _view(self) -> Array:
+        value = _native.handle_value(self)
+        if not isinstance(value, np.ndarray):
+            raise Error(f"a handle to a {type(value).__name__} has no elements")
+        return value.view()
+
+    def numpy(self) -> Array:
+        """A copy of the elements. It raises the error, if any, of the op that was to compute them."""
+        return self._view().copy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        view = self._view()
+        view.flags.writeable = False
+        return np.array(view, dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        view = self._view()
+        if view.dtype.hasobject:
+            raise Error("a string tensor cannot be shared through DLPack")
+        if view.dtype.name != "bfloat16":
+            return view.__dlpack__(**options)
+        capsule = view.view(np.uint16).__dlpack__(**options)
+        _native.replace_dlpack_code(capsule, _DLPACK_UNSIGNED, _DLPACK_BFLOAT)
+        return capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU, 0
+
+    def _item(self, kinds: str = "biufcVO") -> Any:
+        view = self._view()
+        if view.size != 1 or view.dtype.kind not in kinds:
+            raise _NotOneNumber(f"a tensor of {Meta.of(view)} cannot stand for one Python value of that type")
+        return view.item()
+
+    def __bool__(self) -> bool:
+        return bool(self._item())
+
+    def __int__(self) -> int:
+        return int(self._item("biufV"))
+
+    def __float__(self) -> float:
+        return float(self._item("biufV"))
+
+    def __index__(self) -> int:
+        return int(self._item("" if self.shape else "iu"))
+
+    def __reduce__(self) -> tuple[Callable[[Array], TensorHandle], tuple[Array]]:
+        return constant, (self._view(),)
+
+    def __repr__(self) -> str:
+        if not self.is_ready():
+            return f"TensorHandle(<pending>{f', {self._meta()}' if _native.handle_meta(self) else ''})"
+        try:
+            return f"TensorHandle({np.array2string(self._view(), separator=', ', prefix=' ' * 13)}, {self._meta()})"
+        except Error as error:
+            return f"TensorHandle(<{error}>)"
+
+
+class _NotOneNumber(Error, TypeError):
+    """A TypeError too, which is what Python's conversions expect."""
+
+
+def handle_of(value: object, copy: bool = True) -> TensorHandle:
+    """For an array of a supported dtype, or a resource."""
+    if copy and isinstance(value, np.ndarray) and value.dtype.hasobject:
+        value = value.copy()
+    handle: TensorHandle = _native.make_handle(value, copy)
+    return handle
+
+
+def constant(value: object, dtype: Any = None) -> TensorHandle:
+    """A handle to a copy of an array, a number, text or nested lists.
+
+    An array keeps its dtype; Python's floats become float32 and its integers int32. `dtype` converts within a kind, or
+    from integer to float.
+    """
+    if isinstance(value, TensorHandle) and (dtype is None or as_dtype(dtype) is value._meta().dtype):
+        return value
+    what = "the constant"
+    return handle_of(to_natural_array(value, what) if dtype is None else to_array(value, as_dtype(dtype), what))
+
+
+class _AsUnsigned:
+    """Shows NumPy a bfloat16 tensor as uint16."""
+
+    def __init__(self, source: Any) -> None:
+        self._source = source
+        self.was_bfloat = False
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._source.__dlpack__(**options)
+        self.was_bfloat = _native.replace_dlpack_code(capsule, _DLPACK_BFLOAT, _DLPACK_UNSIGNED)
+        return capsule
+
+    def __dlpack_device__(self) -> Any:
+        return self._source.__dlpack_device__()
+
+
+def from_dlpack(tensor: object) -> TensorHandle:
+    """A handle that shares the memory of another library's tensor. One that is not row-major is copied."""
+    source = _AsUnsigned(tensor)
+    try:
+        array = np.from_dlpack(source)
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        message = f"a {type(tensor).__name__} cannot be shared through DLPack on the CPU: {error}"
+        raise Error(message, Code.INVALID_ARGUMENT) from error
+    return handle_of(array.view(dtypes.BFLOAT16.numpy) if source.was_bfloat else array, copy=False)
+
+
+def _locate() -> Callable[[int], object]:
+    location = callers_location()
+    return lambda _: location
+
+
+_native.start_eager(TensorHandle, _native.Request(default_host(), _native.Resources(), cpu_count()), _locate)

@@ -1,0 +1,88 @@
+"""Ops that users write in a compiled language, against include/tfrt_op.h."""
+
+from __future__ import annotations
+
+import ctypes
+import keyword
+import struct
+import sys
+from collections.abc import Mapping, Sequence
+from inspect import Parameter
+from typing import Any
+
+from tfrt.backends.cpu.plan import PlanBuilder, View, planner
+from tfrt.corert.meta import Meta
+from tfrt.corert.registry import all_ops
+from tfrt.errors import Error
+from tfrt.extend.definitions import MetadataFunction, define, kind_of_default
+from tfrt.ir.types import MAX_RANK
+
+_functions: list[object] = []  # whatever owns the code must outlive every plan
+
+
+def _address_of(function: Any) -> int:
+    """Of a ctypes function, a Numba cfunc, a cffi function pointer, or a plain address."""
+    if type(function).__module__.endswith("_cffi_backend"):
+        return int(sys.modules["_cffi_backend"].FFI().cast("uintptr_t", function))
+    if isinstance(function, ctypes._CFuncPtr):  # type: ignore[attr-defined]
+        return ctypes.cast(function, ctypes.c_void_p).value or 0
+    address = getattr(function, "address", function)
+    return address if type(address) is int else 0
+
+
+def _layout(tensor: Meta) -> bytes:
+    shape = tensor.shape + (0,) * (MAX_RANK - tensor.rank)
+    return struct.pack(f"{3 + MAX_RANK}q", tensor.dtype.bef_code, tensor.size, tensor.rank, *shape)
+
+
+def register_compiled_op(
+    name: str,
+    function: object,
+    *,
+    inputs: Sequence[str],
+    metadata: MetadataFunction,
+    outputs: Sequence[str] = ("output",),
+    attributes: Mapping[str, bool | int | float] | None = None,
+    shape_inputs: Sequence[str] = (),
+) -> None:
+    """Makes a C function of the type TfrtOp an op without state, which runs without the GIL.
+
+    `function` comes from ctypes, cffi or Numba, or is an address. `attributes` maps names to defaults. `metadata` is as
+    for register_op; it runs once for each kind of inputs, and must refuse those that the function cannot take.
+    """
+    address, defaults = _address_of(function), dict(attributes or {})
+    if not 0 < address < 1 << 63:
+        raise Error(f"{name}: the function must be a C pointer from ctypes, cffi or Numba, but is {function!r:.80}")
+    names = [*inputs, *defaults]
+    if (
+        isinstance(inputs, str)
+        or len(set(names)) != len(names)
+        or not all(str(n).isidentifier() and not keyword.iskeyword(n) for n in names)
+    ):
+        raise Error(
+            f"{name}: the inputs and attributes must have names that differ, but are {inputs!r} and {list(defaults)}"
+        )
+    if metadata is None or not outputs or not all(isinstance(value, int | float) for value in defaults.values()):
+        raise Error(f"{name}: a compiled op needs a metadata function, an output, and a number as each default")
+
+    def compute(*_: object, **__: object) -> None:
+        """An op in compiled code."""
+        raise Error("a compiled op takes and gives only numeric and bool tensors")
+
+    def plan_call(plan: PlanBuilder, _: Meta, /, *views: View, **given: float) -> list[View]:
+        results = list(map(plan.temporary, all_ops()[name].infer(views, given) or ()))
+        tensors = [*views, *results]
+        numbers = struct.pack(f"{len(defaults)}d", *(given[key] for key in defaults))
+        block = struct.pack("2q", address, len(tensors)) + b"".join(map(_layout, tensors)) + numbers
+        plan.emit("compiled_op", block, tensors, output_count=len(results))
+        return results
+
+    parameters = [Parameter(input, Parameter.POSITIONAL_OR_KEYWORD, annotation="Array") for input in inputs]
+    parameters += [
+        Parameter(key, Parameter.KEYWORD_ONLY, default=value, annotation=kind_of_default(value))
+        for key, value in defaults.items()
+    ]
+    # Its cost is unknown, and an op that runs inside an eager call holds the GIL.
+    define(name, compute, parameters, metadata, outputs, shape_inputs, is_costly=True)
+    planner(name, any_dtype=True, any_size=True)(plan_call)
+    _functions.append(function)

@@ -1,0 +1,99 @@
+"""Running `async def` kernels and ops, on an event loop in a thread of the runtime's own."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import os
+import threading
+from collections.abc import Awaitable, Callable, Sequence
+
+from tfrt import _native
+from tfrt.errors import Code, Error
+from tfrt.host.promises import resolve_all
+
+_SECONDS_BETWEEN_CHECKS = 0.05
+
+
+class _Loop(threading.Thread):
+    def __init__(self, level: int) -> None:
+        super().__init__(name="tfrt event loop", daemon=True)
+        self.level = level
+        self.loop = asyncio.new_event_loop()
+        self.tasks: set[asyncio.Task[None]] = set()  # the loop holds its tasks only weakly
+        self.start()
+
+    def run(self) -> None:
+        self.loop.run_forever()
+        for task in self.tasks:
+            task.cancel()
+        if self.tasks:
+            self.loop.run_until_complete(asyncio.wait(self.tasks, timeout=1))
+        self.loop.close()
+
+
+_loops: list[_Loop] = []
+_lock = threading.Lock()
+
+
+def _choose_loop() -> _Loop:
+    """A coroutine may block on one that it starts, so that one runs on a further loop."""
+    current = threading.current_thread()
+    level = current.level + 1 if isinstance(current, _Loop) else 0
+    with _lock:
+        while len(_loops) <= level:
+            _loops.append(_Loop(len(_loops)))
+        return _loops[level]
+
+
+def start(
+    work: Callable[[], Awaitable[Sequence[object]]],
+    promises: Sequence[_native.Promise],
+    request: _native.Request,
+    to_error: Callable[[Exception], Exception],
+) -> None:
+    """Resolves the promises with what `work` returns. Cancelling the request cancels the coroutine."""
+
+    async def watch() -> None:
+        task = asyncio.ensure_future(work())
+        try:
+            while not task.done() and not request.cancellation:
+                await asyncio.wait([task], timeout=_SECONDS_BETWEEN_CHECKS)
+        finally:
+            if not task.done() or task.cancelled():
+                task.cancel()
+                resolve_all(promises, [request.cancellation or Error("Cancelled", Code.CANCELLED)] * len(promises))
+            elif isinstance(error := task.exception(), Exception):
+                resolve_all(promises, [to_error(error)] * len(promises))
+            else:
+                resolve_all(promises, task.result())
+
+    def create_task() -> None:
+        task = thread.loop.create_task(watch())
+        thread.tasks.add(task)
+        task.add_done_callback(thread.tasks.discard)
+
+    thread = _choose_loop()
+    try:
+        thread.loop.call_soon_threadsafe(create_task)
+    except RuntimeError:
+        raise Error("the process is exiting", Code.CANCELLED) from None
+
+
+@atexit.register
+def _stop() -> None:
+    for thread in _loops:
+        thread.loop.call_soon_threadsafe(thread.loop.stop)
+    for thread in _loops:
+        thread.join()
+
+
+def _forget_parents_loops() -> None:
+    global _lock
+    _inherited.extend(_loops)
+    _loops.clear()
+    _lock = threading.Lock()
+
+
+_inherited: list[_Loop] = []  # kept, since collecting a loop would take its sockets out of the parent's selector
+os.register_at_fork(after_in_child=_forget_parents_loops)

@@ -1,0 +1,62 @@
+"""The runtime's metrics, for Prometheus.
+
+Importing this module adds them to prometheus-client's default registry, and so to whatever serves that. They count
+from the start of the process.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import prometheus_client
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from tfrt import _native
+from tfrt.host import run_counts
+
+__all__ = ["collector", "text"]
+
+
+class _Collector(Collector):
+    def collect(self) -> Iterator[Metric]:
+        yield from _run_metrics()
+        plan_hits, plan_misses, allocated, freed = _native.counters()
+        forms = run_counts.form_lookups
+        for name, of_plans, of_forms in (("hits", plan_hits, forms["hit"]), ("misses", plan_misses, forms["miss"])):
+            family = CounterMetricFamily(f"tfrt_cache_{name}", f"Cache {name}.", labels=["cache"])
+            family.add_metric(["plan"], of_plans)
+            family.add_metric(["form"], of_forms)
+            yield family
+        yield GaugeMetricFamily("tfrt_allocated_bytes", "Tensor memory that the runtime holds.", allocated - freed)
+        yield CounterMetricFamily("tfrt_allocation_bytes", "Tensor memory that the runtime has ever taken.", allocated)
+        yield GaugeMetricFamily("tfrt_async_values", "Async values that are alive.", _native.live_async_values())
+
+
+def _run_metrics() -> Iterator[Metric]:
+    names = ["model", "signature"]
+    runs = CounterMetricFamily("tfrt_runs", "Runs that have ended, well or not.", labels=names)
+    errors = CounterMetricFamily("tfrt_errors", "Runs that failed.", labels=[*names, "code"])
+    latency = HistogramMetricFamily("tfrt_run_seconds", "How long runs took.", labels=names)
+    for key, counts in list(run_counts.by_signature.items()):
+        labels = [label.encode(errors="replace").decode() for label in key]
+        totals = list(itertools.accumulate(counts.buckets))
+        runs.add_metric(labels, totals[-1])
+        latency.add_metric(
+            labels, list(zip([*map(str, run_counts.BOUNDS), "+Inf"], totals, strict=True)), counts.seconds
+        )
+        for code, count in list(counts.errors.items()):
+            errors.add_metric([*labels, code.name], count)
+    yield from (runs, errors, latency)
+
+
+collector: Collector = _Collector()
+prometheus_client.REGISTRY.register(collector)
+
+
+def text() -> str:
+    """tfrt's metrics alone, in Prometheus's text format."""
+    registry = prometheus_client.CollectorRegistry()
+    registry.register(collector)
+    return prometheus_client.generate_latest(registry).decode()

@@ -1,0 +1,231 @@
+"""Python functions of raw ops, traced and run as models are."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from tfrt import _native, dtypes, files
+from tfrt.bef.model_section import CompiledModel, SignatureSpec, StoredSpec, write_model
+from tfrt.compiler import graph
+from tfrt.compiler.lowering import lower, separate_results
+from tfrt.compiler.pipeline import flatten, optimize
+from tfrt.corert.conversion import to_array, to_natural_array
+from tfrt.corert.spec import TensorSpec
+from tfrt.eager.handle import TensorHandle, handle_of
+from tfrt.eager.variable import Variable
+from tfrt.errors import Code, Error
+from tfrt.host.context import cpu_count
+from tfrt.ir.core import RETURN, Block, Operation, make_function, make_module
+from tfrt.ir.locations import UNKNOWN
+from tfrt.ir.printer import print_module
+from tfrt.model import structures
+from tfrt.model.model import DEFAULT_SIGNATURE, Model
+from tfrt.model.tracer import Traced, Tracer
+from tfrt.ops import state
+
+MAX_TRACES = 64
+_SYMBOL = "main"
+_TENSOR_CLASSES = (TensorHandle, np.ndarray, np.generic, TensorSpec, Traced)
+
+
+class _Trace:
+    """The function for one kind of arguments."""
+
+    def __init__(self, name: str, call: Callable[[list[Traced]], object], inputs: dict[str, TensorSpec]) -> None:
+        tracer = Tracer()
+        with tracer.active():
+            returned = call([tracer.argument(spec.dtype, spec.shape) for spec in inputs.values()])
+            leaves, self._layout = structures.flatten(returned)
+            results = tracer.finish(leaves)
+        names = [f"output_{index}" for index in range(len(results))]
+        if isinstance(returned, dict) and len(returned) == len(results) and all(type(key) is str for key in returned):
+            names = sorted(returned, key=repr)
+        outputs = dict(zip(names, results, strict=True))
+        self._name = name
+        self._signature = SignatureSpec(_SYMBOL, _stored(inputs), _stored(outputs), traced=True)
+        self._function = make_function(_SYMBOL, tracer.block, [graph.SYNC])
+        self._variables = tracer.variables
+        self._model: Model | None = None
+
+    def module(self, stores_variables: bool) -> Operation:
+        """Optimised. If variables are stored, the module has its own, which start with their present values."""
+        initializer = Block()
+        for name, variable in self._variables.items() if stores_variables else ():
+            handle = graph.make_op("VarHandleOp", (), UNKNOWN, shared_name=name)
+            value = graph.make_constant(variable.read(), UNKNOWN)
+            initializer.operations += [handle, value, Operation("tf.AssignVariableOp", handle.results + value.results)]
+        initializer.operations.append(Operation(RETURN))
+        module = make_module([make_function(graph.INITIALIZER, initializer, [graph.SYNC]), self._function.clone({})])
+        flatten(module)
+        optimize(module)
+        return module
+
+    def compile(self, stores_variables: bool) -> CompiledModel:
+        return CompiledModel(*lower(self.module(stores_variables)), {DEFAULT_SIGNATURE: self._signature})
+
+    def run(self, tensors: Sequence[object]) -> Any:
+        if self._model is None:
+            resources = _native.Resources()
+            for name, variable in self._variables.items():
+                resources.setdefault(state.resource_key(name), variable)
+            self._model = Model(self.compile(False), cpu_count(), self._name, resources)
+        arrays = [_native.handle_value(value) if type(value) is TensorHandle else value for value in tensors]
+        outputs = self._model.run(dict(zip(self._signature.inputs, arrays, strict=True)))
+        return structures.rebuild(self._layout, [handle_of(array, copy=False) for array in outputs.values()])
+
+
+def _stored(tensors: dict[str, Any]) -> dict[str, StoredSpec]:
+    return {
+        name: StoredSpec(None if tensor.dtype is None else dtypes.from_numpy(tensor.dtype), tensor.shape)
+        for name, tensor in tensors.items()
+    }
+
+
+def _static_key(value: object) -> Hashable:
+    """Equal for arguments that give the same trace. That of a variable keeps it alive, and so its address its own."""
+    if isinstance(value, Variable):
+        return _native.handle_value(value.handle)  # type: ignore[no-any-return]
+    if not isinstance(value, Hashable):
+        raise Error(f"an argument must be a tensor, an array or hashable, but is a {type(value).__name__}")
+    return type(value), value.hex() if isinstance(value, float) else value
+
+
+class Function:
+    """What `tfrt.function` returns."""
+
+    def __init__(self, python_function: Callable[..., Any], input_signature: Sequence[Any] | None) -> None:
+        if not callable(python_function):
+            raise Error(f"tfrt.function needs a function, but was given a {type(python_function).__name__}")
+        if input_signature is not None and not (
+            isinstance(input_signature, list | tuple)
+            and all(isinstance(spec, TensorSpec) for spec in structures.flatten(input_signature)[0])
+        ):
+            raise Error(f"input_signature must be a list of tfrt.TensorSpec, but is {input_signature!r:.200}")
+        functools.update_wrapper(self, python_function, updated=())
+        self._python_function = python_function
+        self._name: str = getattr(python_function, "__name__", "function")
+        self._parameters = inspect.signature(python_function)
+        self._input_signature = input_signature
+        self._traces = collections.OrderedDict[Hashable, _Trace]()
+        self._lock = threading.RLock()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Function:
+        """A method has its own traces for each object."""
+        if instance is None:
+            return self
+        bound = Function(self._python_function.__get__(instance, owner), self._input_signature)
+        return vars(instance).setdefault(f"_tfrt_function_{id(self)}", bound)  # type: ignore[no-any-return]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if _native.tracer():
+            return self._python_function(*args, **kwargs)
+        trace, tensors = self._find_trace(args, kwargs)
+        return trace.run(tensors)
+
+    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> inspect.BoundArguments:
+        try:
+            return self._parameters.bind(*args, **kwargs)
+        except TypeError as error:
+            raise Error(f"{self._name}: {error}") from None
+
+    def _find_trace(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[_Trace, list[Any]]:
+        """The trace for these arguments, and the tensors among them."""
+        if self._input_signature is not None:
+            declared, given = self._bind(self._input_signature, {}), self._bind(args, kwargs)
+            if declared.arguments.keys() != given.arguments.keys():
+                raise Error(f"{self._name} takes {list(declared.arguments)}, but was given {list(given.arguments)}")
+            tensors = [
+                tensor
+                for name, specs in declared.arguments.items()
+                for tensor in _match(specs, given.arguments[name], f"{self._name}: input '{name}'")
+            ]
+            args, kwargs = declared.args, declared.kwargs
+        leaves, layout = structures.flatten((args, kwargs))
+        leaves = [to_natural_array(x, "an argument") if isinstance(x, np.ndarray | np.generic) else x for x in leaves]
+        kinds = [(x.dtype, x.shape) if isinstance(x, _TENSOR_CLASSES) else _static_key(x) for x in leaves]
+        key = layout, tuple(kinds)
+        with self._lock:
+            if key not in self._traces:
+                self._traces[key] = self._trace(leaves, layout)
+                if len(self._traces) > MAX_TRACES:
+                    self._traces.popitem(last=False)
+            self._traces.move_to_end(key)
+            trace = self._traces[key]
+        return trace, [
+            x for x in leaves if isinstance(x, _TENSOR_CLASSES)
+        ] if self._input_signature is None else tensors
+
+    def _trace(self, leaves: list[Any], layout: Hashable) -> _Trace:
+        positions = [index for index, leaf in enumerate(leaves) if isinstance(leaf, _TENSOR_CLASSES)]
+        names: dict[int, str] = {}
+        for parameter, nest in self._bind(*structures.rebuild(layout, range(len(leaves)))).arguments.items():
+            indices = structures.flatten(nest)[0]
+            names |= {index: parameter if nest is index else f"{parameter}_{n}" for n, index in enumerate(indices)}
+        if len(set(names.values())) != len(names):
+            names = {index: f"input_{index}" for index in names}
+
+        def call(tensors: list[Traced]) -> object:
+            traced = dict(zip(positions, tensors, strict=True))
+            args, kwargs = structures.rebuild(layout, [traced.get(index, leaf) for index, leaf in enumerate(leaves)])
+            return self._python_function(*args, **kwargs)
+
+        return _Trace(self._name, call, {names[i]: TensorSpec(leaves[i].shape, leaves[i].dtype) for i in positions})
+
+    def _chosen_trace(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Trace:
+        if not (args or kwargs) and self._input_signature is not None:
+            args = self._input_signature
+        elif not (args or kwargs) and self._traces:
+            return next(reversed(self._traces.values()))
+        try:
+            self._parameters.bind(*args, **kwargs)
+        except TypeError as error:
+            advice = "call it first, or give arguments, TensorSpecs in their place, or an input_signature"
+            raise Error(f"{self._name} cannot be traced ({error}); {advice}", Code.FAILED_PRECONDITION) from None
+        return self._find_trace(args, kwargs)[0]
+
+    def mlir(self, /, *args: Any, **kwargs: Any) -> str:
+        """The optimised program, for these arguments or TensorSpecs; by default, for the last call's."""
+        function = self._chosen_trace(args, kwargs).module(False).body.operations[-1]
+        separate_results(function.body)
+        return print_module(make_module([function]))
+
+    def save(self, path: files.StrPath, /, *args: Any, **kwargs: Any) -> None:
+        """Writes a .bef file that `tfrt.load` opens, with its variables' present values. The rest is as for `mlir`."""
+        compiled = self._chosen_trace(args, kwargs).compile(True)
+        with files.writing(path) as file:
+            write_model(compiled, file)
+
+
+def _match(declared: Any, given: Any, what: str) -> list[Any]:
+    """What stands in `given` in the place of each TensorSpec."""
+    if isinstance(declared, TensorSpec):
+        return [given if isinstance(given, TensorSpec) else to_array(given, dtypes.from_numpy(declared.dtype), what)]
+    if isinstance(declared, dict) and isinstance(given, dict) and declared.keys() == given.keys():
+        return [leaf for key in sorted(declared, key=repr) for leaf in _match(declared[key], given[key], what)]
+    if isinstance(declared, list | tuple) and isinstance(given, list | tuple) and len(declared) == len(given):
+        return [leaf for spec, value in zip(declared, given, strict=True) for leaf in _match(spec, value, what)]
+    if declared is None and given is None:
+        return []
+    raise Error(f"{what} must have the structure of {declared!r:.200}, but is {given!r:.200}")
+
+
+@overload
+def function(python_function: Callable[..., Any], *, input_signature: Sequence[Any] | None = None) -> Function: ...
+@overload
+def function(*, input_signature: Sequence[Any] | None = None) -> Callable[[Callable[..., Any]], Function]: ...
+def function(python_function: Callable[..., Any] | None = None, *, input_signature: Sequence[Any] | None = None) -> Any:
+    """Traces a function of raw ops, and runs it with the passes and fusions of a model. It may be a decorator.
+
+    It is traced again for each new dtype or shape of a tensor argument and each new value of any other, unless
+    `input_signature` gives a TensorSpec for each argument.
+    """
+    if python_function is None:
+        return functools.partial(Function, input_signature=input_signature)
+    return Function(python_function, input_signature)

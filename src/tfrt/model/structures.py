@@ -1,0 +1,44 @@
+"""Nested tuples, lists and dicts, taken apart and put together again."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any
+
+from tfrt.errors import Error
+from tfrt.ir.core import MAX_NESTING
+
+
+def flatten(nest: object) -> tuple[list[Any], Hashable]:
+    """The leaves, and a layout from which `rebuild` makes the same nest. None is no leaf. Dicts are sorted by key."""
+    leaves: list[Any] = []
+
+    def visit(node: Any, depth: int) -> Hashable:
+        if not isinstance(node, dict | list | tuple):
+            return None if node is None else leaves.append(node) or ...  # type: ignore[func-returns-value]
+        if depth == MAX_NESTING:
+            raise Error(f"tuples, lists and dicts may nest at most {MAX_NESTING} deep")
+        if not isinstance(node, dict):
+            return type(node), None, tuple([visit(child, depth + 1) for child in node])
+        keys = tuple(sorted(node, key=repr))
+        return dict, keys, tuple([visit(node[key], depth + 1) for key in keys])
+
+    return leaves, visit(nest, 0)
+
+
+def rebuild(layout: Any, leaves: Iterable[Any]) -> Any:
+    return _rebuild(layout, iter(leaves))
+
+
+def _rebuild(layout: Any, leaves: Iterator[Any]) -> Any:
+    if layout is None or layout is ...:
+        return layout and next(leaves)
+    kind, keys, layouts = layout
+    children = [_rebuild(child, leaves) for child in layouts]
+    if keys is not None:
+        return dict(zip(keys, children, strict=True))
+    return kind(*children) if hasattr(kind, "_fields") else kind(children)
+
+
+def describe(layout: Any, count: int) -> str:
+    return repr(rebuild(layout, ["tensor"] * count)).replace("'tensor'", "tensor")

@@ -16,14 +16,14 @@ struct {
 } eager;
 
 // Each op has its own, so that Ctrl-C cancels only that one.
-Ref<Request> NewRequest() {
-  return Make<Request>(eager.prototype->host, eager.prototype->resources, eager.prototype->threads);
+Ref<Request> EagerRequest() {
+  return NewRequest(eager.prototype->host, eager.prototype->resources, eager.prototype->threads);
 }
 
 Location CallersLocation() { return {PythonObject::Wrap(nb::handle(eager.locate)()), 0}; }
 
 void WaitForRoom(const Backlog& backlog) {
-  const Ref<Request> request = NewRequest();
+  const Ref<Request> request = EagerRequest();
   {
     const WithoutGil released;
     request->WaitUntil([&] { return !backlog.IsFull(); });
@@ -54,6 +54,15 @@ Value Gather(const EagerSite& site, std::span<TensorHandle* const> inputs, Opera
     }
   }
   return failure;
+}
+
+Ref<Error> AwaitAll(Values& results, Request& request) {
+  const WithoutGil released;
+  for (Value& result : results) {
+    request.Await(result, true);
+    if (result.IsError()) return Ref<Error>::Share(result.As<Error>());
+  }
+  return {};
 }
 
 nb::object Pack(const EagerSite& site, Values& results, const Dispatcher::Entry* entry) {
@@ -123,7 +132,7 @@ bool TensorHandle::Settle() {
 
 void TensorHandle::Wait() {
   if (Settle()) return;
-  const Ref<Request> request = NewRequest();
+  const Ref<Request> request = EagerRequest();
   Value outcome = value;
   {
     const WithoutGil released;
@@ -157,7 +166,7 @@ nb::object Execute(const EagerSite& site, std::span<TensorHandle* const> inputs)
   bool any_pending = false;
   Value failure = Gather(site, inputs, operands, any_pending);
 
-  Ref<Request> request = NewRequest();
+  Ref<Request> request = EagerRequest();
   Ref<Error> error;
   Ref<Dispatcher::Entry> entry;
   if (operands.size() == inputs.size()) {
@@ -179,6 +188,7 @@ nb::object Execute(const EagerSite& site, std::span<TensorHandle* const> inputs)
       return Pack(site, results, entry.get());
     }
     error = plan ? plan->Run(operands, results, *request) : dispatcher.Evaluate(operands, results, *request);
+    if (!error && site.is_stateful && site.is_users) error = AwaitAll(results, *request);
     RaiseInterruption(*request);
     if (error) failure = request->host->Emit(std::move(error), CallersLocation(), false);
   }

@@ -8,6 +8,15 @@
 namespace tfrt::python {
 namespace {
 
+PyObject* acting_for = nullptr;
+
+Request* RequestActedFor() {
+  PyObject* found = nullptr;
+  PyContextVar_Get(acting_for, nullptr, &found);
+  const nb::object request = nb::steal(found);
+  return request ? nb::cast<Handle<Request>&>(request).ref.get() : nullptr;
+}
+
 Ref<Allocator> MakeAllocator(const std::string& kind, size_t budget) {
   if (kind == "profiled") return Make<ProfiledAllocator>();
   if (kind == "budget") return Make<BudgetAllocator>(budget);
@@ -49,11 +58,36 @@ bool CheckSignals(Request& request) {
 
 }  // namespace
 
+Ref<Object>& HostReplica() {
+  static auto& replica = *new Ref<Object>;
+  return replica;
+}
+
+Ref<Object> CurrentReplica() {
+  const Request* parent = RequestActedFor();
+  return parent && parent->replica ? parent->replica : HostReplica();
+}
+
+Ref<Request> NewRequest(Ref<Host> host, Ref<Resources> resources, int threads) {
+  auto request = Make<Request>(std::move(host), std::move(resources), threads);
+  request->parent = Ref<Request>::Share(RequestActedFor());
+  request->loop_level = request->parent ? request->parent->loop_level : 0;
+  request->replica = CurrentReplica();
+  return request;
+}
+
+ActingFor::ActingFor(nb::handle request) : token_(nb::steal(PyContextVar_Set(acting_for, request.ptr()))) {
+  if (!token_) throw nb::python_error();
+}
+
+ActingFor::~ActingFor() { PyContextVar_Reset(acting_for, token_.ptr()); }
+
 void BindHost(nb::module_& module) {
   using HostHandle = Handle<Host>;
   using RequestHandle = Handle<Request>;
   using ResourcesHandle = Handle<Resources>;
   Request::interrupted = CheckSignals;
+  module.attr("acting_for") = nb::handle(acting_for = PyContextVar_New("tfrt request", nullptr));
   SetSignalThread(nb::cast<uintptr_t>(nb::module_::import_("threading").attr("main_thread")().attr("ident")));
 
   nb::class_<HostHandle>(module, "Host")
@@ -74,10 +108,8 @@ void BindHost(nb::module_& module) {
              Ref<Buffer> buffer = Buffer::Allocate(*self->allocator, bytes);
              return buffer ? ArrayFromBuffer(std::move(buffer)) : nb::none();
            })
-      .def("allocate_raw",
-           [](const HostHandle& self, size_t bytes) {
-             return reinterpret_cast<uintptr_t>(self->allocator->Allocate(bytes, alignof(std::max_align_t)));
-           })
+      .def("allocate_raw", [](const HostHandle& self,
+                              size_t bytes) { return reinterpret_cast<uintptr_t>(self->allocator->Allocate(bytes)); })
       .def("allocator_profile", AllocatorProfile)
       .def("enqueue", Enqueue, nb::arg("callback"), nb::arg("at_once") = false)
       .def("emit",
@@ -108,21 +140,32 @@ void BindHost(nb::module_& module) {
            })
       .def("setdefault", [](const ResourcesHandle& self, const std::string& name,
                             nb::handle value) { return ToPython(self->Insert(name, PythonObject::Wrap(value)).first); })
+      .def("items",
+           [](const ResourcesHandle& self) {
+             nb::list items;
+             for (const auto& [name, value] : self->Items()) items.append(nb::make_tuple(name, ToPython(value)));
+             return items;
+           })
       .def("delete", [](const ResourcesHandle& self, const std::string& name) { self->Erase(name); })
       .def("clear", [](const ResourcesHandle& self) { self->Clear(); });
 
   nb::class_<RequestHandle>(module, "Request")
       .def("__init__", [](RequestHandle* self, const HostHandle& host, const ResourcesHandle& resources,
-                          int threads) { new (self) RequestHandle{Make<Request>(host.ref, resources.ref, threads)}; })
+                          int threads) { new (self) RequestHandle{NewRequest(host.ref, resources.ref, threads)}; })
       .def_prop_ro("host", [](const RequestHandle& self) { return HostHandle{self->host}; })
       .def_prop_ro("resources", [](const RequestHandle& self) { return ResourcesHandle{self->resources}; })
       .def_prop_ro("threads", [](const RequestHandle& self) { return self->threads; })
       .def("cancel", [](const RequestHandle& self) { self->Cancel(); })
       .def("cancel",
            [](const RequestHandle& self, nb::handle reason) { self->Cancel(ErrorFromException(reason), false); })
-      .def_prop_ro(
-          "cancellation",
-          [](const RequestHandle& self) { return self->IsCancelled() ? ToPython(self->cancellation()) : nb::none(); })
+      .def_prop_ro("cancellation",
+                   [](const RequestHandle& self) {
+                     if (self->MustStop()) self->Cancel();
+                     return self->IsCancelled() ? ToPython(self->cancellation()) : nb::none();
+                   })
+      .def_prop_rw(
+          "loop_level", [](const RequestHandle& self) { return self->loop_level; },
+          [](const RequestHandle& self, uint32_t level) { self->loop_level = level; })
       .def("start_profile", [](const RequestHandle& self) { self->profile = Make<Profile>(); })
       .def("take_profile", [](const RequestHandle& self) {
         nb::list samples;
@@ -133,6 +176,7 @@ void BindHost(nb::module_& module) {
         return samples;
       });
 
+  module.def("free_kept_blocks", Allocator::FreeKeptBlocks);
   module.def("counters", [] {
     const uint64_t freed = Allocator::bytes_freed;  // first, so that it is never the larger
     return nb::make_tuple(Dispatcher::hits.load(), Dispatcher::misses.load(), Allocator::bytes_allocated.load(), freed);

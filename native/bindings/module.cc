@@ -9,4 +9,5 @@ NB_MODULE(_native, module) {
   tfrt::python::BindPlans(module);
   tfrt::python::BindHandles(module);
   tfrt::python::BindRawOps(module);
+  tfrt::python::BindCollectives(module);
 }

@@ -11,7 +11,6 @@
 #include "executor/dispatcher.h"
 
 namespace tfrt::python {
-namespace {
 
 const cpu::PrimitiveEntry& FindPrimitive(const std::string& instruction_set, const std::string& name) {
   for (auto* const* set = cpu::SupportedInstructionSets(); *set; ++set) {
@@ -23,11 +22,12 @@ const cpu::PrimitiveEntry& FindPrimitive(const std::string& instruction_set, con
   throw nb::value_error("no such primitive");
 }
 
-// (dtype code, item size, shape)
 TensorMeta MetaOf(nb::handle row) {
   const auto shape = nb::cast<std::vector<int64_t>>(row[2]);
   return {nb::cast<uint8_t>(row[0]), nb::cast<uint8_t>(row[1]), Shape(shape.begin(), shape.end())};
 }
+
+namespace {
 
 // (primitive, parameter block, operand addresses, label, flops)
 Plan::Step StepOf(nb::handle row, const std::string& instruction_set) {
@@ -102,10 +102,11 @@ class PythonDispatcher final : public Dispatcher {
     const trace::Scope scope(trace::kDefaultLevel, &label_);
     const WithGil gil;
     try {
+      const nb::object handle = nb::cast(Handle<Request>{Ref<Request>::Share(&request)});
+      const ActingFor acting(handle);
       nb::list inputs;
       for (const Value* value : operands.values) inputs.append(ToPython(*value));
-      const nb::object outputs =
-          PythonObject::Of(*site_).attr("evaluate")(inputs, Handle<Request>{Ref<Request>::Share(&request)});
+      const nb::object outputs = PythonObject::Of(*site_).attr("evaluate")(inputs, handle);
       for (size_t i = 0; i < results.size(); ++i) results[i] = FromPython(outputs[i]);
     } catch (nb::python_error& error) {
       return ErrorFromCurrentException(error, request);

@@ -14,7 +14,7 @@ using Indices = std::vector<uint32_t>;
 
 KernelFn FindKernel(std::string_view name) {
   if (name == "python") return RunPythonKernel;
-  if (name == "dispatch") return Dispatcher::RunKernel;
+  if (name == "dispatch" || name == "dispatch_late") return Dispatcher::RunKernel;
   if (name == "plan") return RunPlanKernel;
   if (KernelFn kernel = FindScalarKernel(name)) return kernel;
   if (KernelFn kernel = FindControlFlowKernel(name)) return kernel;
@@ -55,6 +55,7 @@ void Fill(Function& function, Program& program, nb::handle spec) {
   for (nb::handle row : spec.attr("kernels")) {
     Kernel& kernel = function.kernels.emplace_back();
     kernel.run = FindKernel(nb::cast<nb::str>(row[0]).c_str());
+    kernel.may_finish_late = nb::str(row[0]).equal(nb::str("dispatch_late"));
     kernel.operands = keep(nb::cast<Indices>(row[1]));
     kernel.arguments = keep(nb::cast<Indices>(row[2]));
     kernel.first_result = next_register;
@@ -128,13 +129,14 @@ void RunPythonKernel(KernelFrame& frame) {
     const WithGil gil;
     DropDeferredObjects();
     try {
+      const nb::object handle = nb::cast(Handle<Request>{Ref<Request>::Share(&request)});
+      const ActingFor acting(handle);
       nb::list arguments, functions, held_once;
       for (size_t i = 0; i < frame.argument_count(); ++i) held_once.append(IsHeldOnce(frame.argument(i)));
       for (const Function* callee : frame.kernel->functions) {
         functions.append(FunctionHandle{Ref<const Program>::Share(callee->program), callee});
       }
-      arguments.append(
-          nb::make_tuple(Handle<Request>{Ref<Request>::Share(&request)}, functions, frame.caller.depth, held_once));
+      arguments.append(nb::make_tuple(handle, functions, frame.caller.depth, held_once));
       for (size_t i = 0; i < frame.argument_count(); ++i) arguments.append(ToPython(frame.argument(i)));
       for (nb::handle result : PythonObject::Of (*frame.attribute(0).As<Foreign>())(*arguments)) {
         results.push_back(FromPython(result));

@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 
 #include "bindings/gil.h"
+#include "cpu/primitive.h"
 #include "executor/function.h"
 #include "host/tensor.h"
 
@@ -54,6 +55,26 @@ Ref<Tensor> TensorFromArray(nb::handle object);
 nb::object ArrayFromTensor(const Tensor& tensor, bool writable);
 nb::object ArrayFromBuffer(Ref<Buffer> buffer);
 
+// From (dtype code, item size, shape).
+TensorMeta MetaOf(nb::handle row);
+const cpu::PrimitiveEntry& FindPrimitive(const std::string& instruction_set, const std::string& name);
+
+// A request on behalf of the one that the calling Python code acts for, if any. These need the GIL.
+Ref<Request> NewRequest(Ref<Host> host, Ref<Resources> resources, int threads);
+// The replica of requests that act for none: the host's, if it has only one.
+Ref<Object>& HostReplica();
+Ref<Object> CurrentReplica();
+
+// Sets the context variable `acting_for`, which follows the code into the coroutines that it starts.
+class ActingFor {
+ public:
+  explicit ActingFor(nb::handle request);
+  ~ActingFor();
+
+ private:
+  const nb::object token_;
+};
+
 void RunPythonKernel(KernelFrame& frame);
 
 void BindValues(nb::module_& module);
@@ -62,5 +83,6 @@ void BindProgram(nb::module_& module);
 void BindPlans(nb::module_& module);
 void BindHandles(nb::module_& module);
 void BindRawOps(nb::module_& module);
+void BindCollectives(nb::module_& module);
 
 }  // namespace tfrt::python

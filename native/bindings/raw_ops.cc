@@ -52,6 +52,27 @@ Ref<Tensor> TensorFromNumbers(PyObject* object, uint8_t dtype) {
   return convert ? convert(dtype, numbers, std::move(shape)) : Ref<Tensor>();
 }
 
+// Equal only for attributes that mean the same, which 1, 1.0 and True do not. Null for any that might change.
+nb::object KeyOf(nb::handle value, int depth) {
+  PyObject* raw = value.ptr();
+  const std::string_view type = Py_TYPE(raw)->tp_name;
+  if (value.is_none() || PyLong_CheckExact(raw) || PyUnicode_CheckExact(raw) || PyType_Check(raw))
+    return nb::borrow(raw);
+  if (PyFloat_CheckExact(raw)) return nb::make_tuple(nb::ellipsis(), std::bit_cast<int64_t>(PyFloat_AS_DOUBLE(raw)));
+  if (PyBool_Check(raw) || PyBytes_CheckExact(raw) || type.starts_with("numpy.dtypes.") ||
+      type.starts_with("numpy.int")) {
+    return nb::make_tuple(nb::ellipsis(), value.type(), value);
+  }
+  if (!IsSequence(raw) || depth == 2) return {};
+  nb::list parts;
+  for (PyObject* item : Items(raw)) {
+    const nb::object part = KeyOf(item, depth + 1);
+    if (!part) return {};
+    parts.append(part);
+  }
+  return nb::tuple(parts);
+}
+
 class RawOp {
  public:
   RawOp(nb::object op, std::string doc)
@@ -179,17 +200,13 @@ class RawOp {
     }
     nb::object key = nb::steal(PyTuple_New(count));
     for (size_t i = 0; i < count; ++i) {
-      PyObject* value = slots[i];
-      PyObject* part = i < is_list_.size() ? PyLong_FromSsize_t(is_list_[i] ? PyObject_Length(value) : 0)
-                       : !value            ? Py_NewRef(Py_None)
-                       : IsSequence(value) ? PySequence_Tuple(value)
-                                           : Py_NewRef(value);
-      if (!part) throw nb::python_error();
-      PyTuple_SET_ITEM(key.ptr(), i, part);
+      PyObject* value = slots[i] ? slots[i] : Py_None;
+      if (i < is_list_.size() && is_list_[i] && !IsSequence(value)) return {};
+      nb::object part = i < is_list_.size() ? nb::int_(is_list_[i] ? Items(value).size() : 0) : KeyOf(value, 0);
+      if (!part) return {};
+      PyTuple_SET_ITEM(key.ptr(), i, part.release().ptr());
     }
-    if (!PyErr_Occurred() && PyObject_Hash(key.ptr()) != -1) return key;
-    PyErr_Clear();
-    return {};
+    return key;
   }
 
   void Remember(const nb::object& key, const nb::object& site) {

@@ -7,11 +7,11 @@ namespace tfrt::cpu {
 
 class FlushDenormals {
  public:
-  FlushDenormals() : saved_(Read()) {
-    if ((saved_ & kBits) != kBits) Write(saved_ | kBits);
+  explicit FlushDenormals(bool flush = true) : saved_(Read()), wanted_(flush ? saved_ | kBits : saved_ & ~kBits) {
+    if (wanted_ != saved_) Write(wanted_);
   }
   ~FlushDenormals() {
-    if ((saved_ & kBits) != kBits) Write(saved_);
+    if (wanted_ != saved_) Write(saved_);
   }
 
  private:
@@ -33,7 +33,7 @@ class FlushDenormals {
   static void Write(uint64_t) {}
 #endif
 
-  const uint64_t saved_;
+  const uint64_t saved_, wanted_;
 };
 
 }  // namespace tfrt::cpu

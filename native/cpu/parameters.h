@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "host/dtype_codes.h"
+
 namespace tfrt::cpu {
 
 constexpr int kMaxRank = 8, kMaxInputs = 12, kMaxInstructions = 32, kMaxRegisters = 24;
@@ -77,6 +79,13 @@ struct ReduceParameters {
   int64_t outer, length, inner, task_items;
   Opcode opcode;
   double divisor;
+};
+
+// Filled in by the collectives themselves.
+struct CombineParameters {
+  uint8_t dtype;
+  Opcode opcode;
+  int64_t sources, count, divisor;
 };
 
 struct SoftmaxParameters {

@@ -1,4 +1,5 @@
 // Compiled once for each instruction set, with TFRT_SET, TFRT_SET_NAME and TFRT_LANES defined.
+#include "cpu/combine.h"
 #include "cpu/conv.h"
 #include "cpu/elementwise.h"
 #include "cpu/reduce.h"
@@ -25,6 +26,7 @@ constexpr PrimitiveEntry kPrimitives[] = {
     Entry<ReduceParameters, Reduce>("reduce"),
     Entry<SoftmaxParameters, Softmax>("softmax"),
     Entry<CopyParameters, Copy>("copy"),
+    Entry<CombineParameters, Combine>("combine"),
     {},
 };
 

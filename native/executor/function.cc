@@ -77,6 +77,12 @@ void Function::Call(std::span<Value> arguments, Value* results, Caller caller) c
   RunSync(arguments, results, caller);
 }
 
+// An op's error that comes late has no location yet.
+void Function::Locate(const Value& error, uint32_t index, Host& host) const {
+  const Kernel& kernel = *(std::ranges::upper_bound(kernels, index, {}, &Kernel::first_result) - 1);
+  host.Emit(Ref<Error>::Share(error.As<Error>()), {program->locations, kernel.location}, false);
+}
+
 // The first error skips every later kernel and becomes every result.
 void Function::RunSync(std::span<Value> arguments, Value* outputs, Caller caller) const {
   ThreadState& thread = caller.thread;
@@ -85,7 +91,10 @@ void Function::RunSync(std::span<Value> arguments, Value* outputs, Caller caller
   Value failure;
   KernelFrame frame(*this, values, {caller.request, caller.depth + 1, thread, &failure});
   const auto define = [&](uint32_t index) {
-    if (values[index].IsFuture()) caller.request.Await(values[index], true);
+    if (values[index].IsFuture()) [[unlikely]] {
+      caller.request.Await(values[index], true);
+      if (values[index].IsError() && index >= argument_count) Locate(values[index], index, *caller.request.host);
+    }
     if (values[index].IsError() && !failure.IsError()) failure = values[index];
     values[index].SpreadOver(registers[index].uses);
   };
@@ -94,13 +103,24 @@ void Function::RunSync(std::span<Value> arguments, Value* outputs, Caller caller
     new (values + i) Value(std::move(arguments[i]));
     define(i);
   }
+  // A register holds a future only until it is defined.
+  SmallVector<uint32_t, 8> late;
+  const auto define_late = [&](std::span<const uint32_t> indices) {
+    for (uint32_t index : indices) {
+      if (values[index].IsFuture()) define(index);
+    }
+  };
   for (const Kernel& kernel : kernels) {
     frame.kernel = &kernel;
+    if (!late.empty()) define_late(kernel.operands);
     if (!failure.IsError() && caller.request.IsCancelled()) failure = caller.request.cancellation();
     failure.IsError() ? frame.SetAllResults(Value()) : frame.Run();
     for (uint32_t operand : kernel.operands) values[operand].DropUse();
-    for (uint32_t i = 0; i < kernel.result_count; ++i) define(kernel.first_result + i);
+    for (uint32_t index = kernel.first_result; index < kernel.first_result + kernel.result_count; ++index) {
+      kernel.may_finish_late&& values[index].IsFuture() ? late.push_back(index) : define(index);
+    }
   }
+  define_late(late);
   for (size_t i = 0; i < results.size(); ++i) {
     Value result = values[results[i]].TakeUse();
     new (outputs + i) Value(failure.IsError() ? failure : std::move(result));

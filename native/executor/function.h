@@ -23,6 +23,7 @@ struct Kernel {
   std::span<const uint32_t> arguments;  // those that it reads: operands without the chains that only order it
   uint32_t first_result, result_count;
   uint32_t stream, location;
+  bool may_finish_late;  // a sync function goes on until it needs the results
   std::vector<Value> attributes;
   std::vector<const Function*> functions;
 };
@@ -68,6 +69,7 @@ class Function {
  private:
   void RunAsync(std::span<Value> arguments, Value* results, Caller caller) const;
   void RunSync(std::span<Value> arguments, Value* results, Caller caller) const;
+  void Locate(const Value& error, uint32_t index, Host& host) const;
   template <class Schedule>
   void Defer(std::span<Value> arguments, Value* results, Caller caller, Schedule schedule) const;
 };

@@ -58,7 +58,7 @@ struct Plan : Object {
   };
 
   // Sets `results` and returns null, or returns the error.
-  Ref<Error> Run(const Operands& operands, std::span<Value> results, Request& request) const;
+  virtual Ref<Error> Run(const Operands& operands, std::span<Value> results, Request& request) const;
 
   std::vector<TensorMeta> inputs;
   std::vector<Output> outputs;

@@ -14,9 +14,12 @@ constexpr size_t kAlignment = 64;
 
 class Allocator : public Object {
  public:
-  // Null on failure. `alignment` is a power of two.
-  virtual void* Allocate(size_t size, size_t alignment);
+  // Aligned to kAlignment, or null on failure.
+  virtual void* Allocate(size_t size);
   virtual void Deallocate(void* pointer, size_t size);
+
+  // The last two very large blocks are kept for reuse until this is called.
+  static void FreeKeptBlocks();
 
   // By all allocators, since the process began.
   static inline std::atomic<uint64_t> bytes_allocated{0}, bytes_freed{0};
@@ -29,7 +32,7 @@ class ProfiledAllocator : public Allocator {
     int64_t allocations = 0, max_allocations = 0, total_allocations = 0, bytes = 0, max_bytes = 0;
   };
 
-  void* Allocate(size_t size, size_t alignment) override;
+  void* Allocate(size_t size) override;
   void Deallocate(void* pointer, size_t size) override;
   Profile profile();
 
@@ -42,7 +45,7 @@ class ProfiledAllocator : public Allocator {
 class BudgetAllocator : public Allocator {
  public:
   explicit BudgetAllocator(size_t budget) : budget_(budget) {}
-  void* Allocate(size_t size, size_t alignment) override;
+  void* Allocate(size_t size) override;
   void Deallocate(void* pointer, size_t size) override;
 
  private:

@@ -29,7 +29,7 @@ int64_t CoarseMilliseconds() {
 }  // namespace
 
 Value Host::Emit(Ref<Error> error, Location location, bool report) {
-  if (std::exchange(error->emitted, true)) return error;
+  if (error->emitted.exchange(true)) return error;
   error->location = std::move(location);
   if (report) Report(error);
   return error;
@@ -65,6 +65,13 @@ bool Resources::Find(const std::string& name, Value& found) {
   if (entry == entries_.end()) return false;
   found = entry->second.value;
   return true;
+}
+
+std::vector<std::pair<std::string, Value>> Resources::Items() {
+  std::vector<std::pair<std::string, Value>> items;
+  std::lock_guard guard(lock_);
+  for (const auto& [name, entry] : entries_) items.emplace_back(name, entry.value);
+  return items;
 }
 
 // Values are dropped outside the lock, because dropping one may take the GIL.
@@ -110,12 +117,19 @@ void Request::Cancel(Ref<Error> reason, bool report) {
 
 bool Request::MayEnterPython() const { return !ThreadState::Current().is_compute_worker || host->IsStopping(); }
 
+bool Request::MustStop() const {
+  for (const Request* above = parent.get(); above; above = above->parent.get()) {
+    if (above->IsCancelled()) return true;
+  }
+  return host->IsStopping();
+}
+
 void Request::Poll() {
-  if (host->IsStopping() || (IsSignalThread() && interrupted(*this))) Cancel();
+  if (MustStop() || (IsSignalThread() && interrupted(*this))) Cancel();
 }
 
 void Request::PollIfDue() {
-  if (host->IsStopping()) return Cancel();
+  if (MustStop()) return Cancel();
   if (!IsSignalThread()) return;
   const int64_t now = CoarseMilliseconds();
   if (now < next_signal_check_) return;

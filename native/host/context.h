@@ -18,6 +18,7 @@ class Resources : public Object {
   // Stores `value` unless the name is taken. Returns what the name now holds, and whether that is `value`.
   std::pair<Value, bool> Insert(const std::string& name, Value value);
   bool Find(const std::string& name, Value& found);
+  std::vector<std::pair<std::string, Value>> Items();
   void Erase(const std::string& name);
   void Clear();
 
@@ -88,7 +89,9 @@ class Request : public Object, public Recycled {
 
   // False on a compute worker, except at exit, when there may be no other thread left to do it.
   bool MayEnterPython() const;
-  // Long work calls this now and then. It cancels on Ctrl-C and when the host stops.
+  // Whether the host is stopping, or a request above this one is cancelled.
+  bool MustStop() const;
+  // Long work calls this now and then. It cancels on Ctrl-C, and when it must stop.
   void Poll();
   // As Poll, and cheap enough to come before every op.
   void PollIfDue();
@@ -106,6 +109,9 @@ class Request : public Object, public Recycled {
   const Ref<Resources> resources;
   const int threads;
   Ref<Profile> profile;
+  Ref<Request> parent;      // the one for which Python code made this one, and whose cancellation it follows
+  uint32_t loop_level = 0;  // which event loop its coroutines run on
+  Ref<Object> replica;      // the Replica that its collectives act as
   std::atomic<uint32_t> unfinished_calls{0};
   Ref<Foreign> interruption;  // the exception that a signal handler raised
 

@@ -12,9 +12,11 @@ enum class Code : int {
   kCancelled = 1,
   kUnknown = 2,
   kInvalidArgument = 3,
+  kDeadlineExceeded = 4,
   kResourceExhausted = 8,
   kFailedPrecondition = 9,
   kAborted = 10,
+  kUnavailable = 14,
   kLast = 16,
 };
 
@@ -30,7 +32,7 @@ struct Error : Object {
 
   Code code;
   std::string message;
-  bool emitted = false;
+  std::atomic<bool> emitted{false};
   Location location;   // set once, when the error is emitted
   Ref<Foreign> cause;  // the Python exception behind it, if any
 };

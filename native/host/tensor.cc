@@ -7,7 +7,7 @@ namespace tfrt {
 Ref<Buffer> Buffer::Allocate(Allocator& allocator, size_t size) {
   static_assert(sizeof(Buffer) <= kAlignment);
   if (size > std::numeric_limits<size_t>::max() / 2) return {};
-  auto* memory = static_cast<std::byte*>(allocator.Allocate(kAlignment + size, kAlignment));
+  auto* memory = static_cast<std::byte*>(allocator.Allocate(kAlignment + size));
   if (!memory) return {};
   auto* buffer = new (memory) Buffer(memory + kAlignment, size);
   buffer->allocator_ = Ref<Allocator>::Share(&allocator);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/allocator.h"
+#include "host/dtype_codes.h"
 #include "host/value.h"
 
 namespace tfrt {
@@ -26,10 +27,6 @@ class Buffer : public Object {
   Ref<Allocator> allocator_;
   Ref<Object> owner_;
 };
-
-// BEF's codes of the dtypes that native code tells apart.
-constexpr uint8_t kByteCode = 1, kInt32Code = 8, kInt64Code = 9, kFloat32Code = 10, kFloat64Code = 11;
-constexpr uint8_t kFloat16Code = 14, kBfloat16Code = 15;
 
 inline bool IsFloat(uint8_t code) {
   return code == kFloat32Code || code == kFloat64Code || code == kFloat16Code || code == kBfloat16Code;

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import types
+from collections.abc import Iterator
 
 
 class Code(enum.IntEnum):
@@ -58,8 +60,38 @@ def from_memory_error(error: MemoryError) -> Error:
     return Error(f"the inputs or outputs do not fit in memory: {error}", Code.RESOURCE_EXHAUSTED)
 
 
+def _placeholder() -> Iterator[None]:
+    yield
+
+
+def _detach_frames(first: BaseException | None) -> None:
+    """Leaves the same text in each traceback, but no variables and no callers.
+
+    Those could hold the error value itself, and the collector cannot see a cycle that runs through the runtime.
+    """
+    pending, seen = [first], set()
+    while pending:
+        if not isinstance(exception := pending.pop(), Exception) or id(exception) in seen:
+            continue
+        seen.add(id(exception))
+        pending += [exception.__cause__, exception.__context__]
+        pending += exception.exceptions if isinstance(exception, ExceptionGroup) else ()
+        entries, entry = [], exception.__traceback__
+        while entry:
+            entries.append(entry)
+            entry = entry.tb_next
+        for old in reversed(entries):
+            code, line = old.tb_frame.f_code, old.tb_lineno or 1
+            hollow = _placeholder.__code__.replace(
+                co_filename=code.co_filename, co_name=code.co_name, co_firstlineno=line
+            )
+            entry = types.TracebackType(entry, types.FunctionType(hollow, {})().gi_frame, -1, line)
+        exception.__traceback__ = entry
+
+
 def for_runtime(exception: BaseException) -> tuple[int, bytes, BaseException | None]:
     """The code, message and cause with which the native runtime carries an exception as a value."""
+    _detach_frames(exception.__cause__ if isinstance(exception, Error) else exception)
     if isinstance(exception, Error):
         return int(exception.code), exception.message.encode(errors="backslashreplace"), exception.__cause__
     code = Code.RESOURCE_EXHAUSTED if isinstance(exception, MemoryError) else Code.UNKNOWN

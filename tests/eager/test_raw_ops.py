@@ -270,3 +270,24 @@ def test_signatures_docstrings_and_stubs():
     assert str(inspect.signature(ops.MatMul)).startswith("(*, a, b, transpose_a=False, transpose_b=False")
     assert "transpose_a: bool" in ops.MatMul.__doc__ and "MatMul" in dir(ops)
     assert (ROOT / "src/tfrt/raw_ops.pyi").read_text() == stubs(), "run python -m tfrt.eager.stubs"
+
+
+def test_attributes_that_python_calls_equal_are_told_apart():
+    assert [np.signbit(ops.Const(value=zero, dtype="float32").numpy()) for zero in (0.0, -0.0)] == [False, True]
+    ops.Pack(values=[[1]], axis=1)
+    with pytest.raises(tfrt.Error, match="axis"):
+        ops.Pack(values=[[1]], axis=1.0)
+
+
+def test_background_ops_do_not_fragment_the_heap():
+    script = """
+import resource, numpy as np, tfrt
+y = w = tfrt.constant(np.eye(200, dtype=np.float32))
+peaks = []
+for _ in range(2):
+    for _ in range(3000):
+        y = y @ w
+    peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+assert peaks[1] - peaks[0] < 30_000, peaks
+"""
+    tool("python", "-c", script)

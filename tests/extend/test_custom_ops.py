@@ -1,10 +1,13 @@
 import asyncio
+import contextlib
 import ctypes
+import gc
 import os
 import runpy
 import shutil
 import threading
 import traceback
+import weakref
 
 import cffi
 import numpy as np
@@ -257,3 +260,56 @@ def test_an_installed_package_is_found_beside_a_broken_one(tmp_path):
         'func.func @main(%x: i32) -> i32 {\n %y = "example.triple"(%x) : (i32) -> i32\n tfrt.return %y : i32\n}'
     )
     assert tool("tfrt", "run", tmp_path / "p.mlir", "--input", "5", env=environment).stdout == b"output_0: 15\n"
+
+
+@register_op("Naps", metadata=lambda x, rank: x)
+async def naps(x, *, rank: int):
+    """Ends only when the one of rank 0 has begun."""
+    log.append(rank)
+    while 0 not in log:
+        await asyncio.sleep(0.005)
+    return x
+
+
+def test_async_ops_overlap_in_a_function():
+    function = tfrt.function(lambda x: sum([ops.Naps(x=x, rank=rank) for rank in (2, 1, 0)]))
+    assert float(function(np.float32(1))) == 3
+
+
+def test_an_async_op_may_block_on_a_chain_of_others_or_exit():
+    @register_op("Chains")
+    async def chains(x):
+        return ops.LookUp(keys=ops.LookUp(keys=x) + 1).numpy()
+
+    @register_op("Exits", stateful=True)
+    async def exits(x):
+        raise SystemExit(3)
+
+    assert float(ops.Chains(x=1.0)) == 110
+    with pytest.raises(tfrt.Error, match="Exits: SystemExit: 3"):
+        ops.Exits(x=1)
+
+
+def test_an_exception_keeps_no_frame_alive():
+    def step(call):
+        marker = np.ones(1)
+        with contextlib.suppress(tfrt.Error):
+            result = call(x=marker)
+            result.numpy()
+        return weakref.ref(marker)
+
+    markers = [step(call) for call in (ops.Fails, ops.FailsLater, tfrt.function(lambda x: ops.Fails(x=x)))]
+    eventually(lambda: gc.collect() >= 0 and not any(marker() is not None for marker in markers))
+
+
+def test_a_deadline_reaches_what_an_op_has_called(tmp_path):
+    @register_op("Spins")
+    def spins(x):
+        try:
+            return tfrt.load_program(EXAMPLES / "fib.mlir")["fib"](90)
+        finally:
+            log.append("stopped")
+
+    tfrt.function(lambda x: ops.Spins(x=x)).save(tmp_path / "spins.bef", TensorSpec([]))
+    assert tfrt.load(tmp_path / "spins.bef").submit({"x": 1}, timeout=0.3).exception()
+    eventually(lambda: log == ["stopped"])

@@ -1,5 +1,6 @@
 """tfrt.function: traced, it does what the same Python does eagerly."""
 
+import copy
 import sys
 
 import numpy as np
@@ -200,3 +201,44 @@ def test_misuse(body, message):
     with pytest.raises(tfrt.Error, match=message):
         tfrt.function(body)(np.float32(1))
     assert float(ops.Neg(x=1.0)) == -1
+
+
+def test_dicts_keep_their_order_and_any_array_is_data():
+    class Mutable:
+        value = 1.0
+
+        def __array__(self, dtype=None, copy=None):
+            return np.array([self.value], np.float32)
+
+    join, b = tfrt.function(lambda **parts: {"z": ops.ConcatV2(values=list(parts.values()), axis=0), "a": 0}), Mutable()
+    for b.value in (1, 3):
+        result = join(b=b, a=np.float32([2]))
+        assert (list(result), result["z"].numpy().tolist()) == (["z", "a"], [b.value, 2])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x, n: x[n] / 2,
+        lambda x, n: ops.Range(start=0, limit=n, delta=1) / 2,
+        lambda x, n: ops.Reshape(tensor=x, shape=[n, -1]) / 2,
+        lambda x, n: tfrt.constant(x) + tfrt.function(lambda y: y * 2, input_signature=[TensorSpec([], np.int32)])(3),
+    ],
+)
+def test_a_trace_knows_the_dtypes_that_eager_code_does(body):
+    arguments = tfrt.constant([1, 3]), tfrt.constant(1)
+    assert_same(tfrt.function(body)(*arguments).numpy(), body(*arguments).numpy())
+
+
+def test_a_copied_object_has_its_own_traces():
+    class Scaler:
+        @tfrt.function
+        def apply(self, x):
+            return x * self.factor
+
+    original = Scaler()
+    original.factor = tfrt.Variable(2.0)
+    original.apply(1.0)
+    for other in (copy.copy(original), copy.deepcopy(original)):
+        other.factor = tfrt.Variable(10.0)
+        assert (float(other.apply(1.0)), float(original.apply(1.0))) == (10, 2)

@@ -76,3 +76,9 @@ def test_await(endless):
         assert future.cancelled()
 
     asyncio.run(main())
+
+
+def test_a_callback_that_blocks_delays_no_deadline(endless):
+    first, second, codes = endless(timeout=0.2), endless(timeout=0.4), []
+    first.add_done_callback(lambda _: codes.append(second.exception().code))
+    eventually(lambda: codes == [tfrt.Code.DEADLINE_EXCEEDED])

@@ -21,7 +21,7 @@ from tfrt.ops.shape import RESHAPES, SHAPE_READERS
 
 _IDENTITIES = ("Identity", "IdentityN", "StopGradient")
 # Given these, a result that looks like the first input is that input.
-_IDLE_IF_UNCHANGED = (*RESHAPES, "Cast", "BroadcastTo", "Tile", "Pad", "PadV2", "Slice")
+_IDLE_IF_UNCHANGED = (*RESHAPES, "Cast", "_AsFloat", "BroadcastTo", "Tile", "Pad", "PadV2", "Slice")
 # Folding may not turn small constants into ones with more elements than this.
 _LARGEST_GROWTH = 1 << 16
 # Each attempt to find the shapes in a loop folds the loops inside it again, so both are bounded.

@@ -63,7 +63,9 @@ def to_natural_array(value: object, what: str) -> Array:
     dtype, first = dtypes.from_numpy(array.dtype), value
     while isinstance(first, list | tuple) and first:
         first = first[0]
-    if not hasattr(first, "__array__"):
+    if first is not value and hasattr(first, "__array__") and np.asarray(first).dtype.kind == array.dtype.kind:
+        dtype = dtypes.from_numpy(np.asarray(first).dtype)
+    elif not hasattr(first, "__array__"):
         fits = dtype is dtypes.INT64 and (array == array.astype(np.int32)).all()
         dtype = dtypes.INT32 if fits else dtypes.FLOAT32 if dtype is dtypes.FLOAT64 else dtype
     return to_array(array, dtype, what)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -88,6 +88,9 @@ class TensorHandle(_native.HandleBase, Tensor):
     def __index__(self) -> int:
         return int(self._item("" if self.shape else "iu"))
 
+    def __format__(self, spec: str) -> str:
+        return format(self._item(), spec) if spec else str(self)
+
     def __reduce__(self) -> tuple[Callable[[Array], TensorHandle], tuple[Array]]:
         return constant, (self._view(),)
 
@@ -118,8 +121,10 @@ def constant(value: object, dtype: Any = None) -> TensorHandle:
     An array keeps its dtype; Python's floats become float32 and its integers int32. `dtype` converts within a kind, or
     from integer to float.
     """
-    if isinstance(value, TensorHandle) and (dtype is None or as_dtype(dtype) is value._meta().dtype):
-        return value
+    if isinstance(value, Tensor):
+        value = value.read_value()
+    if isinstance(value, Tensor) and (dtype is None or as_dtype(dtype).numpy == value.dtype):
+        return cast(TensorHandle, value)  # or the traced tensor that stands for one
     what = "the constant"
     return handle_of(to_natural_array(value, what) if dtype is None else to_array(value, as_dtype(dtype), what))
 

@@ -40,6 +40,10 @@ class Tensor:
     def ndim(self) -> int | None:
         return None if self.shape is None else len(self.shape)
 
+    def read_value(self) -> Any:
+        """A tensor with the present value, which only for a variable is not itself."""
+        return self
+
     def _has_kind(self, kinds: str) -> bool:
         dtype = self.dtype
         return dtype is not None and dtype.kind in kinds
@@ -68,10 +72,8 @@ class Tensor:
         return True if other is None else ops.NotEqual(x=self, y=other)
 
     def _divide(self, x: object, y: object) -> Any:
-        """As in TensorFlow, integers are divided as floats."""
-        if self._has_kind("iu") and self.dtype is not None:
-            wide = np.float32 if self.dtype.itemsize <= 2 else np.float64
-            x, y = (ops.Cast(x=side, DstT=wide) if isinstance(side, Tensor) else side for side in (x, y))
+        if self._has_kind("iu") or self.dtype is None:
+            x, y = (ops._AsFloat(x=side) if isinstance(side, Tensor) else side for side in (x, y))
         return ops.RealDiv(x=x, y=y)
 
     def __truediv__(self, other: object) -> Any:
@@ -88,6 +90,9 @@ class Tensor:
 
     def __neg__(self) -> Any:
         return ops.Neg(x=self)
+
+    def __pos__(self) -> Any:
+        return ops.Identity(input=self)
 
     def __abs__(self) -> Any:
         return ops.Abs(x=self)
@@ -135,6 +140,7 @@ def _bound(item: Any, default: int) -> Any:
         return default
     if isinstance(item, Tensor) and item.shape in ((), None) and (item.dtype is None or item._has_kind("iu")):
         return ops.Cast(x=item, DstT=np.int64)
+    item = item[()] if isinstance(item, np.ndarray) else item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return max(-1 << 62, min(operator.index(item), 1 << 62))
     rule = "an index must be an integer, a slice, ... or None (raw_ops.GatherV2 takes lists)"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -65,6 +65,22 @@ class Variable(Tensor):
 
     def __bool__(self) -> bool:
         return bool(self.read_value())
+
+    def __float__(self) -> float:
+        return float(self.read_value())
+
+    def __int__(self) -> int:
+        return int(self.read_value())
+
+    def _in_place(self, _: object) -> NoReturn:
+        raise Error(
+            "an operator such as += would replace the variable by a tensor; use assign, assign_add or assign_sub"
+        )
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = __ipow__ = __imatmul__ = _in_place
+
+    def __reduce__(self) -> tuple[type[Variable], tuple[Array]]:
+        return Variable, (self.numpy(),)
 
     def __repr__(self) -> str:
         return f"Variable({_native.handle_value(self.handle).read()!r})"

@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from inspect import Parameter
 from typing import Any
 
+import numpy as np
+
 from tfrt.backends.cpu.plan import PlanBuilder, View, planner
 from tfrt.corert.meta import Meta
 from tfrt.corert.registry import all_ops
@@ -79,7 +81,12 @@ def register_compiled_op(
 
     parameters = [Parameter(input, Parameter.POSITIONAL_OR_KEYWORD, annotation="Array") for input in inputs]
     parameters += [
-        Parameter(key, Parameter.KEYWORD_ONLY, default=value, annotation=kind_of_default(value))
+        Parameter(
+            key,
+            Parameter.KEYWORD_ONLY,
+            default=float(np.float32(value)) if isinstance(value, float) else value,
+            annotation=kind_of_default(value),
+        )
         for key, value in defaults.items()
     ]
     # Its cost is unknown, and an op that runs inside an eager call holds the GIL.

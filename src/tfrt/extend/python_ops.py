@@ -57,6 +57,7 @@ def _registry_parameter(name: str, parameter: Parameter) -> Parameter:
     )
     kind = next(matches, None) or kind_of_default(default)
     default = as_dtype(default) if kind == "DType" and default is not Parameter.empty else default
+    default = float(np.float32(default)) if kind == "float" and isinstance(default, float | int) else default
     return Parameter(parameter.name, Parameter.KEYWORD_ONLY, default=default, annotation=kind)
 
 

@@ -16,9 +16,8 @@ _SECONDS_BETWEEN_CHECKS = 0.05
 
 
 class _Loop(threading.Thread):
-    def __init__(self, level: int) -> None:
+    def __init__(self) -> None:
         super().__init__(name="tfrt event loop", daemon=True)
-        self.level = level
         self.loop = asyncio.new_event_loop()
         self.tasks: set[asyncio.Task[None]] = set()  # the loop holds its tasks only weakly
         self.start()
@@ -36,13 +35,10 @@ _loops: list[_Loop] = []
 _lock = threading.Lock()
 
 
-def _choose_loop() -> _Loop:
-    """A coroutine may block on one that it starts, so that one runs on a further loop."""
-    current = threading.current_thread()
-    level = current.level + 1 if isinstance(current, _Loop) else 0
+def _loop_at(level: int) -> _Loop:
     with _lock:
         while len(_loops) <= level:
-            _loops.append(_Loop(len(_loops)))
+            _loops.append(_Loop())
         return _loops[level]
 
 
@@ -54,8 +50,20 @@ def start(
 ) -> None:
     """Resolves the promises with what `work` returns. Cancelling the request cancels the coroutine."""
 
+    async def guarded() -> Sequence[object]:
+        # It may block on a coroutine that it starts, so that one runs on a further loop.
+        inner = _native.Request(request.host, request.resources, request.threads)
+        inner.loop_level += 1
+        _native.acting_for.set(inner)
+        try:
+            return await work()
+        except (Exception, asyncio.CancelledError):
+            raise
+        except BaseException as error:  # such as SystemExit, which would stop the loop
+            raise Error(f"{type(error).__name__}: {error}", Code.UNKNOWN) from error
+
     async def watch() -> None:
-        task = asyncio.ensure_future(work())
+        task = asyncio.ensure_future(guarded())
         try:
             while not task.done() and not request.cancellation:
                 await asyncio.wait([task], timeout=_SECONDS_BETWEEN_CHECKS)
@@ -73,7 +81,7 @@ def start(
         thread.tasks.add(task)
         task.add_done_callback(thread.tasks.discard)
 
-    thread = _choose_loop()
+    thread = _loop_at(request.loop_level)
     try:
         thread.loop.call_soon_threadsafe(create_task)
     except RuntimeError:

@@ -15,7 +15,7 @@ from tfrt.ir import registry, types
 from tfrt.ir.attributes import Attribute
 from tfrt.ir.signatures import attribute_fits
 
-_MAY_BLOCK = ("python", "dispatch")
+_MAY_BLOCK = ("python", "dispatch", "dispatch_late")
 _FUNCTION_KINDS = ("function", "functions")
 _CODES_OF_KINDS: dict[str, int] = {
     "string": dtypes.STRING.bef_code,

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfrt import _native
 from tfrt.backends.cpu.dispatch import make_dispatcher
-from tfrt.corert.registry import find_op
+from tfrt.corert.registry import Effect, find_op
 from tfrt.errors import Error
 from tfrt.host.kernels import Binding, Kernel, Site, define
 from tfrt.ir import registry
@@ -39,7 +39,10 @@ def _declare_op(name: str) -> Kernel | None:
         if definition.name == "Const":
             return "constant", [_native.constant_tensor(attributes["value"])]
         label = profile_label(definition.name, site.locations(site.location_offset))
-        return "dispatch", [make_dispatcher(definition, attributes, len(site.argument_types), site.environment, label)]
+        overlaps = definition.is_async and definition.effect is Effect.NONE
+        return "dispatch_late" if overlaps else "dispatch", [
+            make_dispatcher(definition, attributes, len(site.argument_types), site.environment, label)
+        ]
 
     return Kernel(name, "*!t.tensor -> *!t.tensor {*: any}", bind=bind)
 

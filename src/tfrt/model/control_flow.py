@@ -11,8 +11,8 @@ from tfrt import _native
 from tfrt.corert.spec import PartialShape
 from tfrt.eager.handle import constant
 from tfrt.eager.locations import callers_location
-from tfrt.errors import Error
-from tfrt.ir.core import Operation, Value
+from tfrt.errors import Code, Error
+from tfrt.ir.core import MAX_NESTING, Operation, Value
 from tfrt.ir.types import TENSOR
 from tfrt.kernels.model import IF, WHILE
 from tfrt.model import structures
@@ -32,6 +32,9 @@ class _Region(NamedTuple):
 
 def _trace_region(outer: Tracer, function: Callable[[list[Traced]], object], specs: Sequence[_Spec] = ()) -> _Region:
     tracer = Tracer(outer)
+    if tracer.depth > MAX_NESTING // 2:
+        message = f"branches and loops may nest at most {MAX_NESTING // 2} deep, and a traced function cannot recurse"
+        raise Error(message, Code.RESOURCE_EXHAUSTED, callers_location())
     with tracer.active():
         leaves, layout = structures.flatten(function([tracer.argument(*spec) for spec in specs]))
         return _Region(tracer, tracer.finish(leaves), layout)
@@ -88,7 +91,7 @@ def cond(pred: object, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) 
         return _as_tensors(true_fn() if _check_condition(constant(pred), what) else false_fn())
     condition = _check_condition(outer.traced(pred), what)
     yes, no = _trace_region(outer, lambda _: true_fn()), _trace_region(outer, lambda _: false_fn())
-    if yes.layout != no.layout:
+    if not structures.agree(yes.layout, no.layout):
         raise Error(
             f"cond: the branches must return one structure, but return {yes} and {no}", location=callers_location()
         )
@@ -109,7 +112,7 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Se
     def step(values: Sequence[Any]) -> list[Any]:
         returned = body(*structures.rebuild(layout, values))
         following, found = structures.flatten(tuple(returned) if isinstance(returned, list | tuple) else (returned,))
-        if found != layout:
+        if not structures.agree(found, layout):
             expected, given = structures.describe(layout, len(values)), structures.describe(found, len(following))
             raise Error(
                 f"while_loop: the body must return {expected}, but returns {given}", location=callers_location()
@@ -119,7 +122,9 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Se
     if outer is None:
         values = list(map(constant, leaves))
         while _check_condition(constant(cond(*structures.rebuild(layout, values))), what):
-            values = list(map(constant, step(values)))
+            previous, values = values, list(map(constant, step(values)))
+            for index, (old, new) in enumerate(zip(previous, values, strict=True)):
+                _common((old.dtype, None), (new.dtype, None), f"while_loop: variable {index}")
         results: Sequence[Any] = values
     else:
         initial = list(map(outer.traced, leaves))

@@ -7,7 +7,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, overload
+from typing import Any, cast, overload
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from tfrt.compiler.pipeline import flatten, optimize
 from tfrt.corert.conversion import to_array, to_natural_array
 from tfrt.corert.spec import TensorSpec
 from tfrt.eager.handle import TensorHandle, handle_of
+from tfrt.eager.operators import Tensor
 from tfrt.eager.variable import Variable
 from tfrt.errors import Code, Error
 from tfrt.host.context import cpu_count
@@ -92,9 +93,22 @@ def _static_key(value: object) -> Hashable:
     """Equal for arguments that give the same trace. That of a variable keeps it alive, and so its address its own."""
     if isinstance(value, Variable):
         return _native.handle_value(value.handle)  # type: ignore[no-any-return]
-    if not isinstance(value, Hashable):
-        raise Error(f"an argument must be a tensor, an array or hashable, but is a {type(value).__name__}")
+    try:
+        hash(value)
+    except TypeError:
+        raise Error(f"an argument must be a tensor, an array or hashable, but is a {type(value).__name__}") from None
     return type(value), value.hex() if isinstance(value, float) else value
+
+
+class _Methods:
+    """The traced methods of one object. A copy of the object starts without them."""
+
+    def __init__(self, owner: int = 0) -> None:
+        self.owner = owner
+        self.bound: dict[Function, Function] = {}
+
+    def __reduce__(self) -> tuple[type[_Methods], tuple[()]]:
+        return _Methods, ()
 
 
 class Function:
@@ -111,7 +125,10 @@ class Function:
         functools.update_wrapper(self, python_function, updated=())
         self._python_function = python_function
         self._name: str = getattr(python_function, "__name__", "function")
-        self._parameters = inspect.signature(python_function)
+        try:
+            self._parameters = inspect.signature(python_function)
+        except ValueError as error:
+            raise Error(f"tfrt.function needs a function whose parameters are known: {error}") from None
         self._input_signature = input_signature
         self._traces = collections.OrderedDict[Hashable, _Trace]()
         self._lock = threading.RLock()
@@ -120,11 +137,20 @@ class Function:
         """A method has its own traces for each object."""
         if instance is None:
             return self
-        bound = Function(self._python_function.__get__(instance, owner), self._input_signature)
-        return vars(instance).setdefault(f"_tfrt_function_{id(self)}", bound)  # type: ignore[no-any-return]
+        if not hasattr(instance, "__dict__"):
+            raise Error(f"{self._name} keeps its traces in its object, so {type(instance).__name__} needs a __dict__")
+        methods = vars(instance).get("_tfrt_methods")
+        if methods is None or methods.owner != id(instance):
+            methods = vars(instance)["_tfrt_methods"] = _Methods(id(instance))
+        if self not in methods.bound:
+            methods.bound[self] = Function(self._python_function.__get__(instance, owner), self._input_signature)
+        return cast(Function, methods.bound[self])
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if _native.tracer():
+        if tracer := _native.tracer():
+            if self._input_signature is not None:
+                *declared, tensors = self._apply_signature(args, kwargs)
+                args, kwargs = structures.rebuild(structures.flatten(tuple(declared))[1], map(tracer.traced, tensors))
             return self._python_function(*args, **kwargs)
         trace, tensors = self._find_trace(args, kwargs)
         return trace.run(tensors)
@@ -135,20 +161,25 @@ class Function:
         except TypeError as error:
             raise Error(f"{self._name}: {error}") from None
 
+    def _apply_signature(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any], list[Any]]:
+        """The declared arguments, and the tensor that was given for each spec among them."""
+        declared, given = self._bind(self._input_signature or (), {}), self._bind(args, kwargs).arguments
+        if declared.arguments.keys() != given.keys():
+            raise Error(f"{self._name} takes {list(declared.arguments)}, but was given {list(given)}")
+        matches = (
+            _match(specs, given[name], f"{self._name}: input '{name}'") for name, specs in declared.arguments.items()
+        )
+        return declared.args, declared.kwargs, [tensor for match in matches for tensor in match]
+
     def _find_trace(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[_Trace, list[Any]]:
         """The trace for these arguments, and the tensors among them."""
         if self._input_signature is not None:
-            declared, given = self._bind(self._input_signature, {}), self._bind(args, kwargs)
-            if declared.arguments.keys() != given.arguments.keys():
-                raise Error(f"{self._name} takes {list(declared.arguments)}, but was given {list(given.arguments)}")
-            tensors = [
-                tensor
-                for name, specs in declared.arguments.items()
-                for tensor in _match(specs, given.arguments[name], f"{self._name}: input '{name}'")
-            ]
-            args, kwargs = declared.args, declared.kwargs
+            args, kwargs, tensors = self._apply_signature(args, kwargs)
         leaves, layout = structures.flatten((args, kwargs))
-        leaves = [to_natural_array(x, "an argument") if isinstance(x, np.ndarray | np.generic) else x for x in leaves]
+        leaves = [
+            to_natural_array(x, "an argument") if hasattr(x, "__array__") and not isinstance(x, Tensor | type) else x
+            for x in leaves
+        ]
         kinds = [(x.dtype, x.shape) if isinstance(x, _TENSOR_CLASSES) else _static_key(x) for x in leaves]
         key = layout, tuple(kinds)
         with self._lock:
@@ -206,7 +237,14 @@ class Function:
 def _match(declared: Any, given: Any, what: str) -> list[Any]:
     """What stands in `given` in the place of each TensorSpec."""
     if isinstance(declared, TensorSpec):
-        return [given if isinstance(given, TensorSpec) else to_array(given, dtypes.from_numpy(declared.dtype), what)]
+        given = given.read_value() if isinstance(given, Variable) else given
+        if isinstance(given, Traced) and given.dtype is not None and given.dtype != declared.dtype:
+            raise Error(f"{what} must be {declared.dtype}, but is {given.dtype}")
+        return [
+            given
+            if isinstance(given, TensorSpec | Traced)
+            else to_array(given, dtypes.from_numpy(declared.dtype), what)
+        ]
     if isinstance(declared, dict) and isinstance(given, dict) and declared.keys() == given.keys():
         return [leaf for key in sorted(declared, key=repr) for leaf in _match(declared[key], given[key], what)]
     if isinstance(declared, list | tuple) and isinstance(given, list | tuple) and len(declared) == len(given):

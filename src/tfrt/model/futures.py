@@ -6,6 +6,7 @@ import collections
 import concurrent.futures
 import contextlib
 import math
+import numbers
 import os
 import threading
 from collections.abc import Callable, Generator
@@ -31,9 +32,9 @@ class _Cancelled(Error, concurrent.futures.CancelledError):
 
 
 def _checked_seconds(timeout: float | None) -> float | None:
-    if timeout is not None and (not isinstance(timeout, int | float) or math.isnan(timeout)):
+    if timeout is not None and (not isinstance(timeout, numbers.Real) or math.isnan(timeout)):
         raise Error(f"timeout must be a number of seconds or None, but is {timeout!r:.80}")
-    return None if timeout is None or timeout > threading.TIMEOUT_MAX else timeout
+    return None if timeout is None or timeout > threading.TIMEOUT_MAX else float(timeout)
 
 
 class Future(concurrent.futures.Future[T]):
@@ -42,6 +43,7 @@ class Future(concurrent.futures.Future[T]):
     def __init__(self, request: _native.Request) -> None:
         super().__init__()
         self._request = request
+        self._has_started = False
         self._process = os.getpid()
         self._is_decided = threading.Lock()  # taken for good by the first of the run, its deadline and `cancel`
 
@@ -62,6 +64,9 @@ class Future(concurrent.futures.Future[T]):
         super().cancel()
         self.set_running_or_notify_cancel()
         return True
+
+    def running(self) -> bool:
+        return self._has_started and not self.done()
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         self._require_own()
@@ -116,11 +121,12 @@ class Submitter:
             late = _TimedOut(f"the run did not end within its deadline of {timeout} s", Code.DEADLINE_EXCEEDED)
 
             def expire() -> None:
-                future._decide(late)
                 request.cancel(late)
+                # Its callbacks may block, and the clock must not.
+                default_host().enqueue(lambda: future._decide(late), at_once=True)
 
             if seconds <= 0:
-                expire()
+                future._decide(late)
                 return future
             alarm = clock.set(seconds, expire)
             future.add_done_callback(lambda _: clock.clear(alarm))
@@ -141,6 +147,7 @@ class Submitter:
                 future, run = self._waiting.popleft()
             try:
                 if not future.done():
+                    future._has_started = True
                     future._decide(run())
             except BaseException as error:
                 future._decide(error)

@@ -191,6 +191,7 @@ class Model:
     def close(self) -> None:
         """Frees the model's memory, once the runs that have begun are over."""
         self._runners, self._resources = {}, _native.Resources()
+        _native.free_kept_blocks()
 
     def __enter__(self) -> Self:
         return self

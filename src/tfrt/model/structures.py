@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
@@ -10,7 +11,10 @@ from tfrt.ir.core import MAX_NESTING
 
 
 def flatten(nest: object) -> tuple[list[Any], Hashable]:
-    """The leaves, and a layout from which `rebuild` makes the same nest. None is no leaf. Dicts are sorted by key."""
+    """The leaves, and a layout from which `rebuild` makes the same nest. None is no leaf.
+
+    The leaves of a dict come in the order of its sorted keys, whatever its own order.
+    """
     leaves: list[Any] = []
 
     def visit(node: Any, depth: int) -> Hashable:
@@ -20,8 +24,8 @@ def flatten(nest: object) -> tuple[list[Any], Hashable]:
             raise Error(f"tuples, lists and dicts may nest at most {MAX_NESTING} deep")
         if not isinstance(node, dict):
             return type(node), None, tuple([visit(child, depth + 1) for child in node])
-        keys = tuple(sorted(node, key=repr))
-        return dict, keys, tuple([visit(node[key], depth + 1) for key in keys])
+        kind = collections.OrderedDict if isinstance(node, collections.OrderedDict) else dict
+        return kind, tuple(node), tuple([visit(node[key], depth + 1) for key in sorted(node, key=repr)])
 
     return leaves, visit(nest, 0)
 
@@ -36,8 +40,17 @@ def _rebuild(layout: Any, leaves: Iterator[Any]) -> Any:
     kind, keys, layouts = layout
     children = [_rebuild(child, leaves) for child in layouts]
     if keys is not None:
-        return dict(zip(keys, children, strict=True))
+        by_key = dict(zip(sorted(keys, key=repr), children, strict=True))
+        return kind((key, by_key[key]) for key in keys)
     return kind(*children) if hasattr(kind, "_fields") else kind(children)
+
+
+def agree(a: Any, b: Any) -> bool:
+    """Whether two layouts differ at most in the order of their dicts."""
+    if not (isinstance(a, tuple) and isinstance(b, tuple)):
+        return a is b
+    is_alike = a[0] is b[0] and set(a[1] or ()) == set(b[1] or ()) and len(a[2]) == len(b[2])
+    return is_alike and all(map(agree, a[2], b[2]))
 
 
 def describe(layout: Any, count: int) -> str:

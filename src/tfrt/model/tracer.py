@@ -27,7 +27,7 @@ from tfrt.ir.locations import Location
 from tfrt.ir.types import TENSOR
 from tfrt.kernels.model import PREFIX
 from tfrt.ops import state
-from tfrt.ops.shape import SHAPE_READERS
+from tfrt.ops.shape import RESHAPES, SHAPE_READERS
 
 # Stands for an unknown size when finding dtypes, which do not depend on sizes. Most windows and splits fit it.
 _EXAMPLE_SIZE = 240
@@ -77,6 +77,7 @@ class Tracer:
 
     def __init__(self, outer: Tracer | None = None) -> None:
         self.outer = outer
+        self.depth: int = outer.depth + 1 if outer else 0
         self.block = Block()
         self.captures: dict[Value, Value] = {}  # a value of the outer block -> the argument that stands for it
         self.variables: dict[str, state.Variable] = outer.variables if outer else {}
@@ -164,12 +165,30 @@ class Tracer:
             return self._assume(values[0], Meta.of(variable.read()), location)
         if metas is None and count == 1 and (declared := bound.get("DstT") or arguments.get("dtype")) is not None:
             return Traced.of_spec(self, values[0], as_dtype(declared).numpy, None)
-        is_exact = all(tensor.is_exact for tensor in inputs)
+        is_exact = metas is not None and all(tensor.is_exact for tensor in inputs)
+        metas = metas or _examples(op.definition, inputs, bound)
         return op.pack([Traced(self, value, metas and metas[i], is_exact) for i, value in enumerate(values)])  # type: ignore[arg-type]
 
     def _assume(self, value: Value, meta: Meta, location: Location) -> Traced:
         (assumed,) = self.add(graph.make_op("_Assume", [value], location, dtype=meta.dtype, shape=meta.shape))
         return Traced(self, assumed, Meta(meta.dtype, meta.shape), True)
+
+
+def _examples(definition: OpDef, inputs: Sequence[Traced], attributes: Mapping[str, Any]) -> list[Meta] | None:
+    """Results of the right dtypes, found by making up the values that would decide their shapes."""
+    examples = [tensor.example for tensor in inputs if tensor.example]
+    if len(examples) != len(inputs) or not definition.is_builtin:
+        return None
+    if definition.name in RESHAPES:
+        return [Meta(examples[0].dtype, examples[0].shape)]
+    unknown = [index for index in definition.shape_input_indices(len(inputs)) if examples[index].value is None]
+    for guess in (0, 1):
+        for index in unknown:
+            dtype, shape = examples[index].dtype, examples[index].shape
+            examples[index] = Meta(dtype, shape, np.broadcast_to(np.array(guess, dtype.numpy), shape))
+        with contextlib.suppress(Error):
+            return definition.infer(examples, attributes) if unknown else None
+    return None
 
 
 def _infer(definition: OpDef, inputs: Sequence[Traced], attributes: Mapping[str, Any]) -> list[Meta] | None:

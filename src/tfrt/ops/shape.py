@@ -30,7 +30,7 @@ def sizes(array: Array, name: str) -> Ints:
 
 @op("Const", lambda value: Meta.of(value), ignored={"dtype": REQUIRED})
 def constant(*, value: Array) -> Array:
-    return value
+    return value.copy()
 
 
 @op("Identity", same_as_input)
@@ -69,6 +69,17 @@ def assume(input: Array, *, dtype: DType, shape: Ints) -> Array:
 def convert_like(like: Array, value: Array) -> Array:
     """A Python value that met a traced tensor whose dtype was not known yet."""
     return to_array(value, dtypes.from_numpy(like.dtype), "a Python value")
+
+
+def _float_metadata(x: Meta) -> Meta:
+    wide = dtypes.FLOAT32 if x.dtype.size <= 2 else dtypes.FLOAT64
+    return Meta(wide if x.dtype.kind in "iu" else x.dtype, x.shape)
+
+
+@op("_AsFloat", _float_metadata)
+def as_float(x: Array) -> Array:
+    """What `/` divides: as in TensorFlow, integers become floats."""
+    return x
 
 
 def _index_meta(out_type: DType, shape: Ints, largest: int) -> Meta:

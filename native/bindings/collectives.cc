@@ -1,0 +1,89 @@
+// Segments, replicas and the plans of collectives.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/python.h"
+#include "collectives/replica.h"
+
+namespace tfrt::python {
+namespace {
+
+using SegmentHandle = Handle<Segment>;
+using ReplicaHandle = Handle<Replica>;
+
+// `spec` is a tfrt.backends.cpu.collectives.CollectiveSpec.
+Value BuildCollective(nb::handle spec) {
+  auto plan = Make<Collective>();
+  const auto read = [&]<class T>(T& field, const char* name) { field = nb::cast<T>(spec.attr(name)); };
+  plan->pattern = static_cast<Collective::Pattern>(nb::cast<int>(spec.attr("pattern")));
+  plan->opcode = static_cast<cpu::Opcode>(nb::cast<int>(spec.attr("opcode")));
+  plan->combine = FindPrimitive(nb::cast<std::string>(spec.attr("instruction_set")), "combine").run;
+  plan->outputs.push_back({MetaOf(spec.attr("output"))});
+  read(plan->name, "name");
+  read(plan->description, "description");
+  read(plan->pod_hash, "pod_hash");
+  read(plan->group_hash, "group_hash");
+  read(plan->table, "table");
+  read(plan->group_size, "group_size");
+  read(plan->block_bytes, "block_bytes");
+  read(plan->input_run, "input_run");
+  read(plan->output_run, "output_run");
+  read(plan->source, "source");
+  read(plan->is_mean, "is_mean");
+  return Ref<Plan>(std::move(plan));
+}
+
+Ref<Object> ObjectOf(const std::optional<ReplicaHandle>& replica) { return replica ? replica->ref : Ref<Replica>(); }
+
+}  // namespace
+
+void BindCollectives(nb::module_& module) {
+  nb::class_<SegmentHandle>(module, "Segment")
+      .def("__init__",
+           [](SegmentHandle* self, int file, uint32_t hosts, uint32_t cores, uint32_t host) {
+             Ref<Segment> segment = Segment::Map(file, hosts, cores, host);
+             if (!segment) {
+               PyErr_SetFromErrno(PyExc_OSError);
+               throw nb::python_error();
+             }
+             new (self) SegmentHandle{std::move(segment)};
+           })
+      .def_static("bytes", Segment::Bytes)
+      .def("leave", [](const SegmentHandle& self) { self->Leave(); })
+      .def("fail", [](const SegmentHandle& self, nb::handle reason) { self->Break(ErrorFromException(reason)); });
+
+  nb::class_<ReplicaHandle>(module, "Replica")
+      .def("__init__",
+           [](ReplicaHandle* self, const SegmentHandle& segment, uint32_t id, double timeout, bool has_own_cpu,
+              nb::handle core) {
+             if (id >= segment->replicas()) throw nb::value_error("no such replica");
+             new (self) ReplicaHandle{Make<Replica>(segment.ref, id, Replica::Options{timeout, has_own_cpu})};
+             (*self)->core = PythonObject::Wrap(core);
+           })
+      .def("add_callers",
+           [](const ReplicaHandle& self, int count) {
+             Mailbox& mailbox = self->segment->mailbox(self->id);
+             if (!(mailbox.callers += count) && mailbox.sleepers) mailbox.WakeSleepers();
+           })
+      .def("note_failure",
+           [](const ReplicaHandle& self, nb::bytes reason) { self->NoteFailure({reason.c_str(), reason.size()}); })
+      .def("drained", [](const ReplicaHandle& self) { return ToPython(self->Drained()); })
+      .def("close", [](const ReplicaHandle& self) {
+        const WithoutGil released;
+        self->Close();
+      });
+
+  module.def("build_collective", BuildCollective);
+  module.def("assign_replica",
+             [](const Handle<Request>& request, const ReplicaHandle& replica) { request->replica = replica.ref; });
+  module.def(
+      "set_host_replica", [](std::optional<ReplicaHandle> replica) { HostReplica() = ObjectOf(replica); },
+      nb::arg().none());
+  module.def("current_core", [] {
+    const Ref<Object> replica = CurrentReplica();
+    return replica ? nb::borrow(PythonObject::Of(*static_cast<Replica&>(*replica).core)) : nb::none();
+  });
+}
+
+}  // namespace tfrt::python

@@ -1,0 +1,36 @@
+// One collective op for inputs of one dtype and shape, as tfrt.ops.collectives plans it.
+#pragma once
+
+#include "cpu/parameters.h"
+#include "executor/plan.h"
+
+namespace tfrt {
+
+// Running it gives a future if the other replicas have not arrived, or if it is large.
+struct Collective final : Plan {
+  enum class Pattern { kReduce, kGather, kAllToAll, kBroadcast, kPermute };
+  // The source of a broadcast is otherwise a position in the group.
+  static constexpr int64_t kSends = -1, kReceives = -2;
+
+  Ref<Error> Run(const Operands& operands, std::span<Value> results, Request& request) const override;
+  // What is wrong with using it on a pod of this many replicas, if anything.
+  std::string Misfit(uint32_t replicas) const;
+
+  Pattern pattern;
+  std::string name, description;
+  uint64_t pod_hash, group_hash;
+  // Rows of `group_size` replicas; none for one group of all, whose size is checked unless it is 0. For a permutation,
+  // pairs of source and target.
+  std::vector<uint32_t> table;
+  uint32_t group_size;
+  size_t block_bytes;  // what one member sends to another
+  // A block lies in the input (if that is split) and in the output (if that is joined) in runs of this many bytes,
+  // between those of the other members.
+  size_t input_run, output_run;
+  int64_t source;
+  cpu::Opcode opcode;
+  bool is_mean;
+  cpu::Primitive combine;
+};
+
+}  // namespace tfrt

@@ -1,0 +1,189 @@
+#include "collectives/exchange.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "collectives/replica.h"
+#include "cpu/flush_denormals.h"
+
+namespace tfrt {
+namespace {
+
+using Pattern = Collective::Pattern;
+
+// Below this, a second step costs more than it saves.
+constexpr size_t kSmallestScattered = 32 << 10;
+
+// Calls copy(place in the tensor, place in the piece, bytes) for `bytes` of block `index` of `count`, from `offset`.
+template <class Copy>
+void ForEachRun(size_t run, size_t index, size_t count, size_t offset, size_t bytes, Copy copy) {
+  for (size_t done = 0, size; done < bytes; done += size) {
+    const size_t at = offset + done;
+    size = std::min(bytes - done, run - at % run);
+    copy((at / run * count + index) * run + at % run, done, size);
+  }
+}
+
+}  // namespace
+
+Exchange::Exchange(Replica& replica, Ref<const Collective> collective, Value input, Ref<Tensor> output)
+    : replica_(replica),
+      segment_(*replica.segment),
+      op_(std::move(collective)),
+      input_(std::move(input)),
+      output_(std::move(output)) {
+  const std::vector<uint32_t>& table = op_->table;
+  if (table.empty() || op_->pattern == Pattern::kPermute) {
+    for (uint32_t member = 0; member < segment_.replicas(); ++member) members_.push_back(member);
+  } else {
+    const size_t row = (std::ranges::find(table, replica.id) - table.begin()) / op_->group_size;
+    for (uint32_t i = 0; i < op_->group_size; ++i) members_.push_back(table[row * op_->group_size + i]);
+  }
+  position_ = std::ranges::find(members_, replica.id) - members_.begin();
+  for (size_t i = 0; op_->pattern == Pattern::kPermute && i < table.size(); i += 2) {
+    if (table[i + 1] == replica.id) source_ = table[i];
+  }
+  is_source_ = op_->pattern != Pattern::kBroadcast || op_->source == Collective::kSends || op_->source == position_;
+  is_scattered_ = op_->pattern == Pattern::kReduce && members_.size() > 2 && op_->block_bytes >= kSmallestScattered;
+  stride_ = op_->pattern == Pattern::kAllToAll ? kChunkBytes / members_.size() : kChunkBytes;
+}
+
+const Announcement& Exchange::AnnouncementOf(uint32_t replica) const {
+  return segment_.mailbox(replica).announcements[number % 2];
+}
+
+// Only for the step that all members have published.
+const std::byte* Exchange::ChunkOf(uint32_t replica) const {
+  return segment_.mailbox(replica).chunks[(AnnouncementOf(replica).first_chunk + step_ - 1) % 2];
+}
+
+std::byte* Exchange::NextChunk() { return segment_.mailbox(replica_.id).chunks[replica_.chunks_sent % 2]; }
+
+void Exchange::Publish() {
+  ++step_;
+  ++replica_.chunks_sent;
+  segment_.mailbox(replica_.id).Publish(Target());
+}
+
+void Exchange::Begin() {
+  Announcement& ours = segment_.mailbox(replica_.id).announcements[number % 2];
+  ours.pod_hash = op_->pod_hash;
+  ours.group_hash = op_->group_hash;
+  ours.failures = failures;
+  ours.first_chunk = replica_.chunks_sent % 2;
+  ours.is_source = is_source_;
+  ours.description.Set(op_->description);
+  Send(0);
+}
+
+bool Exchange::HaveAllArrived() const {
+  for (uint32_t replica = 0; replica < segment_.replicas(); ++replica) {
+    if (segment_.mailbox(replica).progress.load(std::memory_order_acquire) < Target()) return false;
+  }
+  return true;
+}
+
+Ref<Error> Exchange::Await(bool whole_pod) {
+  SmallVector<uint32_t, 16> all;
+  for (uint32_t replica = 0; whole_pod && replica < segment_.replicas(); ++replica) all.push_back(replica);
+  return replica_.Await(whole_pod ? all : members_, Target(), *this);
+}
+
+void Exchange::Send(size_t offset) {
+  std::byte* const chunk = NextChunk();
+  if (op_->pattern == Pattern::kAllToAll) {
+    for (size_t to = 0; to < members_.size(); ++to) {
+      ForEachRun(
+          op_->input_run, to, members_.size(), offset, BytesAt(offset),
+          [&](size_t at, size_t done, size_t size) { std::memcpy(chunk + to * stride_ + done, input() + at, size); });
+    }
+  } else if (is_source_) {
+    std::memcpy(chunk, input() + offset, BytesAt(offset));
+  }
+  Publish();
+}
+
+// Reduces `bytes` of the round that began at `offset`, from `start` within it, into the output.
+void Exchange::Combine(size_t offset, size_t start, size_t bytes) {
+  SmallVector<void*, 17> operands;
+  for (uint32_t member : members_) {
+    operands.push_back(const_cast<std::byte*>(member == replica_.id ? input() + offset : ChunkOf(member)) + start);
+  }
+  operands.push_back(output() + offset + start);
+  const int64_t count = members_.size();
+  const cpu::CombineParameters parameters{output_->meta.dtype, op_->opcode, count,
+                                          static_cast<int64_t>(bytes / output_->meta.item_size),
+                                          op_->is_mean ? count : 1};
+  const cpu::FlushDenormals exact(false);  // whatever this thread's mode, which the other members may not share
+  op_->combine(&parameters, operands.data(), {});
+}
+
+void Exchange::ScatterReduce(size_t offset, Ref<Error>& error) {
+  const size_t bytes = BytesAt(offset), share = (bytes + 64 * members_.size() - 1) / (64 * members_.size()) * 64;
+  const auto start = [&](size_t position) { return std::min(bytes, position * share); };
+  const auto size = [&](size_t position) { return start(position + 1) - start(position); };
+  Combine(offset, start(position_), size(position_));
+  std::memcpy(NextChunk(), output() + offset + start(position_), size(position_));
+  Publish();
+  if ((error = Await(false))) return;
+  for (size_t from = 0; from < members_.size(); ++from) {
+    if (from != position_) std::memcpy(output() + offset + start(from), ChunkOf(members_[from]), size(from));
+  }
+}
+
+void Exchange::Receive(size_t offset) {
+  const size_t bytes = BytesAt(offset);
+  if (op_->pattern == Pattern::kReduce) return Combine(offset, 0, bytes);
+  if (op_->pattern == Pattern::kBroadcast || op_->pattern == Pattern::kPermute) {
+    source_ < 0 ? std::memset(output() + offset, 0, bytes) : std::memcpy(output() + offset, ChunkOf(source_), bytes);
+    return;
+  }
+  for (size_t from = 0; from < members_.size(); ++from) {
+    const std::byte* piece = ChunkOf(members_[from]) + (op_->pattern == Pattern::kAllToAll ? position_ * stride_ : 0);
+    ForEachRun(op_->output_run, from, members_.size(), offset, bytes,
+               [&](size_t at, size_t done, size_t size) { std::memcpy(output() + at, piece + done, size); });
+  }
+}
+
+// Those who disagree all find that out from the same announcements, and so stay in step.
+Ref<Error> Exchange::Disagreement() {
+  const auto with = [&](uint32_t other) {
+    return Make<Error>(Code::kInvalidArgument, "the replicas must agree, but replica " + std::to_string(replica_.id) +
+                                                   " called " + op_->description + " and replica " +
+                                                   std::to_string(other) + " called " +
+                                                   AnnouncementOf(other).description.Get());
+  };
+  for (uint32_t other = 0; other < segment_.replicas(); ++other) {
+    const uint32_t theirs = AnnouncementOf(other).failures;
+    if (theirs != failures) return replica_.BreakAfterFailureOf(theirs > failures ? other : replica_.id);
+  }
+  for (uint32_t other = 0; other < segment_.replicas(); ++other) {
+    if (AnnouncementOf(other).pod_hash != op_->pod_hash) return with(other);
+  }
+  size_t sources = 0;
+  for (uint32_t member : members_) {
+    if (AnnouncementOf(member).group_hash != op_->group_hash) return with(member);
+    if (op_->pattern == Pattern::kBroadcast && AnnouncementOf(member).is_source) source_ = member, ++sources;
+  }
+  if (op_->pattern != Pattern::kBroadcast || sources == 1) return {};
+  return Make<Error>(Code::kInvalidArgument, "one member must send, but " + std::to_string(sources) + " do");
+}
+
+Value Exchange::Finish() {
+  Ref<Error> error = step_ ? Ref<Error>() : segment_.breakage();
+  if (!error && !step_) Begin();
+  if (!error) error = Await(true);
+  if (!error) error = Disagreement();
+  for (size_t offset = 0; !error && offset < op_->block_bytes; offset += stride_) {
+    if (offset) {
+      Send(offset);
+      if ((error = Await(false))) break;
+    }
+    is_scattered_ ? ScatterReduce(offset, error) : Receive(offset);
+  }
+  if (!error) return output_;
+  error->message = op_->name + ": " + error->message;
+  return error;
+}
+
+}  // namespace tfrt

@@ -1,0 +1,238 @@
+#include "collectives/replica.h"
+
+#include <algorithm>
+#include <system_error>
+
+#include "host/trace.h"
+
+namespace tfrt {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Longer than it takes to wake a thread, or replicas that once fell asleep would keep missing each other.
+constexpr std::chrono::microseconds kSpinTime(150);
+constexpr std::chrono::milliseconds kCheckInterval(50);
+constexpr double kSecondsToClose = 1;
+constexpr size_t kMostListed = 64;
+
+std::string Listed(const std::vector<uint32_t>& numbers) {
+  std::string text;
+  for (size_t i = 0; i < std::min(numbers.size(), kMostListed); ++i)
+    text += (i ? ", " : "") + std::to_string(numbers[i]);
+  return "[" + text + (numbers.size() > kMostListed ? ", ...]" : "]");
+}
+
+std::string Attendance(const Segment& segment, std::span<const uint32_t> replicas, uint64_t target) {
+  std::vector<uint32_t> arrived, missing, hosts;
+  for (uint32_t replica : replicas)
+    (segment.mailbox(replica).progress >= target ? arrived : missing).push_back(replica);
+  for (uint32_t replica : missing) {
+    if (!std::ranges::count(hosts, replica / segment.cores)) hosts.push_back(replica / segment.cores);
+  }
+  return "replicas " + Listed(arrived) + " arrived, and replicas " + Listed(missing) + ", of hosts " + Listed(hosts) +
+         ", did not";
+}
+
+}  // namespace
+
+std::string Collective::Misfit(uint32_t replicas) const {
+  const std::string pod = ", but the pod has " + std::to_string(replicas) + " replicas";
+  if (pattern == Pattern::kPermute) {
+    const bool fits = table.empty() || std::ranges::max(table) < replicas;
+    return fits ? "" : "source_target_pairs names replica " + std::to_string(std::ranges::max(table)) + pod;
+  }
+  const size_t named = table.empty() ? group_size : table.size();
+  if (named && named != replicas) return "the groups hold " + std::to_string(named) + " replicas" + pod;
+  return source >= (group_size ? group_size : replicas) ? "the source is member " + std::to_string(source) + pod : "";
+}
+
+Ref<Error> Collective::Run(const Operands& operands, std::span<Value> results, Request& request) const {
+  const auto refuse = [&](Code code, const std::string& why) { return Make<Error>(code, name + ": " + why); };
+  auto* replica = static_cast<Replica*>(request.replica.get());
+  if (!replica) {
+    return refuse(
+        Code::kFailedPrecondition,
+        "there is no replica to act as; call tfrt.distributed.initialize, and pod.run if a host has several cores");
+  }
+  if (replica->segment->IsInherited())
+    return refuse(Code::kFailedPrecondition, "a pod cannot be used in a forked child");
+  if (const std::string misfit = Misfit(replica->segment->replicas()); !misfit.empty()) {
+    return refuse(Code::kInvalidArgument, misfit);
+  }
+  const TensorMeta& meta = outputs[0].meta;
+  Ref<Buffer> buffer = Buffer::Allocate(*request.host->allocator, meta.ByteSize());
+  if (!buffer) return OutOfMemory("result", meta.ByteSize());
+  Value outcome = replica->Start(std::make_unique<Exchange>(
+      *replica, Ref<const Collective>::Share(this), *operands.values[0], Make<Tensor>(meta, std::move(buffer))));
+  if (outcome.IsError()) return Ref<Error>::Share(outcome.As<Error>());
+  results[0] = std::move(outcome);
+  return {};
+}
+
+Replica::~Replica() {
+  // Its owner closes it first. In a forked child there is no thread to join.
+  if (thread_.joinable()) new std::thread(std::move(thread_));
+}
+
+template <class Done>
+bool Replica::Spin(Done done) const {
+  if (done()) return true;
+  const Clock::time_point end = Clock::now() + kSpinTime;
+  for (uint32_t turn = 1; turn % 32 || Clock::now() < end; ++turn) {
+    if (!options_.has_own_cpu && turn == 4) return false;
+    options_.has_own_cpu ? CpuRelax() : std::this_thread::yield();
+    if (done()) return true;
+  }
+  return false;
+}
+
+Value Replica::Start(std::unique_ptr<Exchange> exchange) {
+  Mailbox& mailbox = segment->mailbox(id);
+  std::unique_lock lock(mutex_);
+  if (is_closed_) return Make<Error>(Code::kFailedPrecondition, exchange->name() + ": the pod has been shut down");
+  exchange->failures = mailbox.failures;
+  exchange->number = mailbox.issued + 1;
+  mailbox.issued.store(exchange->number, std::memory_order_release);
+  if (is_busy_ || !jobs_.empty() || !exchange->IsShort() || segment->breakage())
+    return Enqueue(std::move(exchange), false);
+
+  is_busy_ = true;
+  lock.unlock();
+  const trace::Scope scope(trace::kDefaultLevel, &exchange->name());
+  exchange->Begin();
+  // The caller may hold the GIL, which another core of this host needs in order to arrive.
+  const bool may_spin = segment->cores == 1 && !ThreadState::Current().is_compute_worker;
+  const auto have_arrived = [&] { return exchange->HaveAllArrived(); };
+  const bool is_ready = may_spin ? Spin(have_arrived) : have_arrived();
+  Value outcome = is_ready ? exchange->Finish() : Value();
+  lock.lock();
+  is_busy_ = false;
+  if (!is_ready) return Enqueue(std::move(exchange), true);
+  if (!jobs_.empty() || is_closed_) changed_.notify_all();
+  lock.unlock();
+  return outcome;
+}
+
+// With the lock held.
+Value Replica::Enqueue(std::unique_ptr<Exchange> exchange, bool first) {
+  if (!thread_.joinable()) {
+    try {
+      thread_ = std::thread(&Replica::Work, this);
+    } catch (const std::system_error& error) {
+      return segment->Break(
+          Make<Error>(Code::kResourceExhausted, std::string("cannot start a thread: ") + error.what()));
+    }
+  }
+  const auto result = Make<AsyncValue>();
+  jobs_.insert(first ? jobs_.begin() : jobs_.end(), {std::move(exchange), result});
+  changed_.notify_all();
+  return result;
+}
+
+Value Replica::Drained() {
+  std::lock_guard guard(mutex_);
+  return is_closed_ || (jobs_.empty() && !is_busy_) ? Value() : Enqueue(nullptr, false);
+}
+
+void Replica::Work() {
+  // What a result sets going runs here, and must neither block nor enter Python.
+  ThreadState::Current().is_compute_worker = true;
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [this] { return !is_busy_ && (is_closed_ || !jobs_.empty()); });
+    if (jobs_.empty()) return;
+    Job job = std::move(jobs_.front());
+    jobs_.pop_front();
+    is_busy_ = true;
+    lock.unlock();
+    Value outcome;
+    if (job.exchange) {
+      const trace::Scope scope(trace::kDefaultLevel, &job.exchange->name());
+      outcome = job.exchange->Finish();
+    }
+    job.exchange.reset();
+    lock.lock();
+    is_busy_ = false;
+    lock.unlock();
+    job.result->Resolve(std::move(outcome));
+    job.result = {};
+    lock.lock();
+  }
+}
+
+void Replica::Close() {
+  if (segment->IsInherited()) return;
+  std::unique_lock lock(mutex_);
+  if (is_closed_.exchange(true)) return;
+  changed_.notify_all();
+  // An exchange that its caller began may yet need the thread.
+  while (is_busy_ && !thread_.joinable()) changed_.wait_for(lock, kCheckInterval);
+  lock.unlock();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Replica::NoteFailure(const std::string& reason) {
+  if (segment->IsInherited()) return;
+  Mailbox& mailbox = segment->mailbox(id);
+  std::lock_guard guard(mutex_);
+  mailbox.last_failure.Set(reason);
+  ++mailbox.failures;
+  mailbox.WakeSleepers();
+}
+
+Ref<Error> Replica::BreakAfterFailureOf(uint32_t replica) {
+  const std::string who =
+      "replica " + std::to_string(replica) + ", on host " + std::to_string(replica / segment->cores);
+  return segment->Break(Make<Error>(Code::kAborted, who + ", failed: " + segment->mailbox(replica).last_failure.Get()));
+}
+
+// Null if it may yet come. Each flag is read before the count that would clear it.
+Ref<Error> Replica::WhyAbsent(uint32_t replica, const Exchange& exchange) {
+  const Mailbox& mailbox = segment->mailbox(replica);
+  const bool has_failed = mailbox.failures > exchange.failures;
+  const bool has_returned = segment->cores > 1 && replica / segment->cores == segment->host && !mailbox.callers;
+  if (mailbox.issued < exchange.number) {
+    if (has_failed) return BreakAfterFailureOf(replica);
+    if (has_returned)
+      return Make<Error>(Code::kAborted, "replica " + std::to_string(replica) + " returned without calling it");
+  }
+  return segment->Absence(replica / segment->cores);
+}
+
+Ref<Error> Replica::Await(std::span<const uint32_t> replicas, uint64_t target, const Exchange& exchange) {
+  const auto has_arrived = [&](uint32_t replica) {
+    return segment->mailbox(replica).progress.load(std::memory_order_acquire) >= target;
+  };
+  auto missing = replicas.begin();
+  const auto have_all = [&] {
+    return (missing = std::find_if_not(missing, replicas.end(), has_arrived)) == replicas.end();
+  };
+  if (Spin(have_all)) return {};
+
+  const Clock::time_point start = Clock::now();
+  for (bool is_first = true; !have_all(); is_first = false) {
+    if (Ref<Error> breakage = segment->breakage()) return breakage;
+    const auto fail = [&](Code code, const std::string& why) {
+      return segment->Break(Make<Error>(code, why + ": " + Attendance(*segment.get(), replicas, target)));
+    };
+    for (auto replica = missing; replica != replicas.end() && !is_first; ++replica) {
+      const Ref<Error> reason = has_arrived(*replica) ? Ref<Error>() : WhyAbsent(*replica, exchange);
+      // It may have published just before it went.
+      if (reason && !has_arrived(*replica)) return fail(reason->code, reason->message);
+    }
+    const double waited = std::chrono::duration<double>(Clock::now() - start).count();
+    if (is_closed_ && waited > kSecondsToClose) {
+      return fail(Code::kUnavailable, "host " + std::to_string(segment->host) + " has left the pod");
+    }
+    if (waited > options_.timeout_seconds) {
+      char seconds[32];
+      std::snprintf(seconds, sizeof seconds, "%g", options_.timeout_seconds);
+      return fail(Code::kDeadlineExceeded, std::string("timed out after ") + seconds + " s");
+    }
+    segment->mailbox(*missing).SleepUnless(target, kCheckInterval);
+  }
+  return {};
+}
+
+}  // namespace tfrt

@@ -1,0 +1,11 @@
+// BEF's codes of the dtypes that native code tells apart.
+#pragma once
+
+#include <cstdint>
+
+namespace tfrt {
+
+constexpr uint8_t kByteCode = 1, kBoolCode = 5, kInt32Code = 8, kInt64Code = 9, kFloat32Code = 10, kFloat64Code = 11;
+constexpr uint8_t kFloat16Code = 14, kBfloat16Code = 15;
+
+}  // namespace tfrt

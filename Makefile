@@ -34,6 +34,7 @@ bench: $(VENV)/extra-bench
 	$(BIN)/python benchmarks/race.py
 	$(BIN)/python benchmarks/tools.py
 	$(BIN)/python benchmarks/eager.py
+	$(BIN)/python benchmarks/all_reduce.py
 
 clean:
 	rm -rf $(VENV) build

@@ -50,6 +50,7 @@ void BindCollectives(nb::module_& module) {
              new (self) SegmentHandle{std::move(segment)};
            })
       .def_static("bytes", Segment::Bytes)
+      .def_prop_ro("is_broken", [](const SegmentHandle& self) { return bool(self->breakage()); })
       .def("leave", [](const SegmentHandle& self) { self->Leave(); })
       .def("fail", [](const SegmentHandle& self, nb::handle reason) { self->Break(ErrorFromException(reason)); });
 

@@ -36,7 +36,7 @@ class Replica : public Object {
   const Ref<Segment> segment;
   const uint32_t id;
   uint32_t chunks_sent = 0;
-  Ref<Foreign> core;  // what Python knows it as
+  Ref<Foreign> core;  // a weak reference to what Python knows it as
 
  private:
   struct Job {

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tfrt.errors import Code, Error
 
 if TYPE_CHECKING:
-    from tfrt import extend, metrics, raw_ops, testing
+    from tfrt import distributed, extend, metrics, raw_ops, testing
     from tfrt.bef.btf import read_btf, write_btf
     from tfrt.corert.spec import TensorSpec
     from tfrt.eager.handle import TensorHandle, constant, from_dlpack
@@ -35,6 +35,7 @@ __all__ = [
     "Variable",
     "cond",
     "constant",
+    "distributed",
     "extend",
     "from_dlpack",
     "function",
@@ -50,7 +51,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that the command-line tools and `import tfrt` start quickly.
-_SUBPACKAGES = ("extend", "metrics", "raw_ops", "testing")
+_SUBPACKAGES = ("distributed", "extend", "metrics", "raw_ops", "testing")
 _EXPORTS = {
     "bef.btf": ("read_btf", "write_btf"),
     "corert.spec": ("TensorSpec",),

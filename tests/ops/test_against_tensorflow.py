@@ -118,6 +118,9 @@ ACCEPTED = [
         for size, window in zip((7, 4, 2), WINDOWS, strict=True)
     ),
     case("ReluGrad", f(16), EDGES),
+    *(case(name, f(2, 3), f(2, 3, seed=1)) for name in ("TanhGrad", "SigmoidGrad", "SoftmaxCrossEntropyWithLogits")),
+    case("SparseSoftmaxCrossEntropyWithLogits", 9 * f(2, 3), i([2, 0])),
+    *(case("BiasAddGrad", f(2, 3, 4, 5), data_format=layout) for layout in ("NHWC", "NCHW")),
     *(
         case("FusedBatchNormGradV3", f(2, 4, 5, 3), f(2, 4, 5, 3, seed=1), *STATISTICS[1:], f(), is_training=training)
         for training in (False, True)
@@ -204,6 +207,7 @@ REFUSED = [
     case("Sum", f(2, 3), i([0, -2])),
     case("ArgMax", f(2, 0), i(1)),
     case("Softmax", f()),
+    case("SparseSoftmaxCrossEntropyWithLogits", f(2, 3), i([3, 0])),
     case("MatMul", f(2, 3), f(2, 3)),
     case("MatMul", f(1, 2, 3), f(3, 2)),
     case("BatchMatMulV2", f(2, 2, 3), f(3, 3, 2)),
@@ -241,6 +245,8 @@ REFUSED = [
 # These need a model around them, and tests/importers checks them against TensorFlow in one.
 IN_MODELS = {"Const", "Assert", "VarHandleOp", "ReadVariableOp", "ResourceGather"}
 IN_MODELS |= {"AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"}
+# TensorFlow cannot run these in one process on a CPU; tests/distributed checks them against NumPy.
+ON_PODS = {name for name, op in all_ops().items() if (op.is_collective or op.device != "CPU") and name[0] != "_"}
 PUBLIC_OPS = sorted(name for name, op in all_ops().items() if op.is_builtin and not name.startswith("_"))
 
 
@@ -291,7 +297,7 @@ def test_the_manual_lists_every_op_and_marks_the_native_ones():
 
 
 def test_every_op_has_a_row():
-    assert set(PUBLIC_OPS) == {row.values[0] for row in ACCEPTED} | IN_MODELS
+    assert set(PUBLIC_OPS) == {row.values[0] for row in ACCEPTED} | IN_MODELS | ON_PODS
 
 
 @pytest.mark.parametrize("name", PUBLIC_OPS)
@@ -313,5 +319,11 @@ def test_definition_has_tensorflows_inputs_outputs_and_defaults(name):
             assert default is REQUIRED
         else:
             value = getattr(attribute.default_value, field)
-            expected = tuple(value.i) if field == "list" else value.decode() if field == "s" else value
+            expected = (
+                tuple(value.i)
+                if field == "list"
+                else value.decode()
+                if field == "s" and isinstance(default, str)
+                else value
+            )
             assert getattr(default, "tf_code", default) == (pytest.approx(expected) if field == "f" else expected)

@@ -147,6 +147,18 @@ def bench(
         print_profile(model, inputs, signature)
 
 
+@commands.command(context_settings={"allow_interspersed_args": False})
+@click.option("-n", "--num-hosts", required=True, type=click.IntRange(min=1), help="How many processes to start.")
+@click.option("--cores-per-host", default=1, type=click.IntRange(min=1), help="How many replicas each one has.")
+@click.argument("script")
+@click.argument("arguments", nargs=-1, metavar="[ARGS]...")
+def launch(num_hosts: int, cores_per_host: int, script: str, arguments: tuple[str, ...]) -> int:
+    """Run a Python script as every host of a pod on this machine."""
+    from tfrt.distributed import launcher
+
+    return launcher.launch(num_hosts, cores_per_host, script, arguments)
+
+
 def _dispatch() -> int:
     try:
         return int(commands.main(prog_name="tfrt", standalone_mode=False) or 0)

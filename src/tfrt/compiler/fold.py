@@ -101,6 +101,11 @@ class _Folder:
             return self._visit_control_flow(operation)
         definition = graph.definition_of(operation)
         if definition is None or definition.effect is not Effect.NONE:
+            if definition:
+                self._infer(operation, definition)
+            for block in control_flow.regions_of(operation):
+                _Folder(self._memo, self.metas, self._loop_depth).fold(block)
+                prune(block)
             self.operations.append(operation)
             return operation.results
         key = operation.name, tuple(operation.operands), tuple(sorted(operation.attributes.items()))
@@ -153,21 +158,29 @@ class _Folder:
         self._fold_region(loop.regions[0][0], arguments, True)
         return arguments
 
-    def _simplify(self, operation: Operation, definition: OpDef) -> Sequence[Value] | None:
-        """The values, if any, that can stand for the operation's results."""
-        if definition.name in _IDENTITIES and len(operation.operands) == len(operation.results):
-            return operation.operands
+    def _infer(self, operation: Operation, definition: OpDef) -> list[Meta] | None:
+        """Notes the results' metadata, and returns it if it follows from that of the inputs."""
         if not all(operand in self.metas for operand in operation.operands):
             if definition.name == "_Assume":
                 self.metas[operation.results[0]] = Meta(**graph.attributes_of(operation))
             return None
+        try:
+            results = definition.infer(
+                [self.metas[value] for value in operation.operands], graph.attributes_of(operation)
+            )
+        except Error:
+            return None
+        self.metas.update(zip(operation.results, results or (), strict=False))
+        return results
+
+    def _simplify(self, operation: Operation, definition: OpDef) -> Sequence[Value] | None:
+        """The values, if any, that can stand for the operation's results."""
+        if definition.name in _IDENTITIES and len(operation.operands) == len(operation.results):
+            return operation.operands
+        if (results := self._infer(operation, definition)) is None:
+            return None
         inputs = [self.metas[operand] for operand in operation.operands]
         try:
-            attributes = graph.attributes_of(operation)
-            results = definition.infer(inputs, attributes)
-            if results is None:
-                return None
-            self.metas.update(zip(operation.results, results, strict=True))
             if (index := _unchanged_input(definition.name, inputs, results)) is not None:
                 return [operation.operands[index]]
             values = self._evaluate(operation, definition, inputs, results)

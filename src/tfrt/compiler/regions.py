@@ -21,14 +21,22 @@ def form_regions(
     """Adds to `plans` those that the regions refer to."""
     last_use = {operand: index for index, operation in enumerate(block.operations) for operand in operation.operands}
     operations, region = [], _Region(metas, environment)
+    under_way: set[Value] = set()
     for index, operation in enumerate(block.operations):
         if operation.name != graph.CONSTANT:
-            if region.add(operation):
+            # What can be done while a collective is under way goes into a region that does not wait for it.
+            waits = not under_way.isdisjoint(operation.operands)
+            under_way.difference_update(operation.operands)
+            if not waits and region.add(operation):
                 continue
             if outputs := [value for value in region.defined if last_use.get(value, -1) >= index]:
                 operations.append(region.to_operation(outputs, len(plans)))
                 plans.append(region.builder.finish([region.views[value] for value in outputs], environment.arenas))
                 region = _Region(metas, environment)
+            if waits and region.add(operation):
+                continue
+            if (definition := graph.definition_of(operation)) and (definition.is_collective or definition.is_async):
+                under_way.update(operation.results)
         operations.append(operation)
     block.operations = operations
     prune(block)

@@ -82,6 +82,10 @@ class OpDef:
     )
     is_costly: bool = False  # whether it takes long even on small tensors
     is_builtin: bool = True
+    is_collective: bool = False  # whether all replicas take part, and so must call it in one order
+    device: str = "CPU"
+    private: tuple[str, ...] = ()  # attributes that only the importer sets
+    length_attributes: tuple[str, ...] = ("N",)  # those in which TensorFlow gives the length of each list input
     inputs: list[str] = field(init=False)
     list_inputs: list[int] = field(init=False)
     attributes: dict[str, inspect.Parameter] = field(init=False)
@@ -100,7 +104,7 @@ class OpDef:
 
     def ignores(self, attribute: str) -> bool:
         """The length of a list input follows from the inputs."""
-        return attribute in self.ignored or (attribute == "N" and bool(self.list_inputs))
+        return attribute in self.ignored or (attribute in self.length_attributes and bool(self.list_inputs))
 
     def bind_attributes(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Every attribute, checked, with defaults for those not given."""
@@ -186,6 +190,8 @@ def _is_half(value: Array) -> bool:
 
 
 _ops: dict[str, OpDef] = {}
+# Upper packages, which register their ops when imported.
+_LIBRARIES = ("tfrt.ops", "tfrt.distributed.system_ops")
 
 
 def op(name: str, metadata: Callable[..., Meta | Sequence[Meta]] | None, **options: Any) -> Callable[[F], F]:
@@ -201,7 +207,8 @@ def op(name: str, metadata: Callable[..., Meta | Sequence[Meta]] | None, **optio
 
 
 def all_ops() -> Mapping[str, OpDef]:
-    importlib.import_module("tfrt.ops")
+    for module in _LIBRARIES:
+        importlib.import_module(module)
     return _ops
 
 

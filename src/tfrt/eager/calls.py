@@ -26,7 +26,11 @@ class EagerOp:
     def __init__(self, definition: OpDef) -> None:
         self.definition = definition
         self.name = definition.name
-        attributes = {name: parameter.default for name, parameter in definition.attributes.items()}
+        attributes = {
+            name: parameter.default
+            for name, parameter in definition.attributes.items()
+            if name not in definition.private
+        }
         # The default of every argument but `name`, under the name that Python knows it by.
         self.defaults: dict[str, Any] = dict.fromkeys(definition.inputs, REQUIRED) | {
             definition.python_names.get(name, name): default
@@ -96,7 +100,8 @@ class EagerOp:
             noun = "a list of tensors" if self.is_list[index] else "a tensor"
             lines.append(f"    {name}: {noun}{kinds and f' of a {kinds} dtype'}{role}.")
         for name, parameter in definition.attributes.items():
-            lines.append(f"    {definition.python_names.get(name, name)}: {ATTRIBUTE_TYPES[parameter.annotation]}.")
+            if name not in definition.private:
+                lines.append(f"    {definition.python_names.get(name, name)}: {ATTRIBUTE_TYPES[parameter.annotation]}.")
         lines += [f"    {name}: accepted, and without effect." for name in definition.ignored]
         lines.append("    name: what errors and profiles of a traced function call this use of the op.")
         returned = f"A named tuple ({', '.join(definition.outputs)})" if len(definition.outputs) > 1 else "A tensor"

@@ -42,6 +42,7 @@ Binding = tuple[str, Sequence[object]]
 @dataclass(slots=True, kw_only=True)
 class Kernel(registry.Declaration):
     bind: Callable[[Site], Binding]
+    is_collective: bool = False
 
 
 def define(name: str, signature: str, bind: Callable[[Site], Binding], **declaration: Any) -> None:

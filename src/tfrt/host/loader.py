@@ -62,7 +62,41 @@ def load_bef(bef: BefFile, environment: Environment) -> list[_native.Function]:
     loader = _Loader(bef, environment)
     specs = [loader.function_spec(function) for function in bef.functions]
     _refuse_recursive_once(specs)
+    _order_collectives(specs)
     return _native.build_program(specs, bef.locations)
+
+
+def is_collective(kernel_name: str) -> bool:
+    kernel = registry.find(kernel_name)
+    return isinstance(kernel, Kernel) and kernel.is_collective
+
+
+def _order_collectives(specs: Sequence[FunctionSpec]) -> None:
+    """Replicas pair their collectives by order, so in an async function each waits for the one before it in the text.
+
+    So does a call of a function with any.
+    """
+    names = set(filter(is_collective, {kernel.name for spec in specs if spec.may_block for kernel in spec.kernels}))
+    involved: set[int] = set()
+
+    def takes_part(kernel: KernelSpec) -> bool:
+        return kernel.name in names or not involved.isdisjoint(kernel.functions)
+
+    while names and (
+        more := {i for i, spec in enumerate(specs) if i not in involved and any(map(takes_part, spec.kernels))}
+    ):
+        involved |= more
+    for spec in (specs[index] for index in involved if not specs[index].is_sync):
+        register, awaited = spec.argument_count, range(0)
+        for number, kernel in enumerate(spec.kernels):
+            if takes_part(kernel):
+                spec.kernels[number] = kernel._replace(operands=[*kernel.operands, *awaited])
+                for earlier in awaited:
+                    spec.users[earlier].append(number)
+                if awaited and not kernel.operands:
+                    spec.sources.remove(number)
+                awaited = range(register, register + kernel.result_count) or awaited
+            register += kernel.result_count
 
 
 def _refuse_recursive_once(specs: Sequence[FunctionSpec]) -> None:
@@ -128,7 +162,7 @@ class _Loader:
                 raise Error(f"function '{function.name}' returns {register_types[register]} in place of {declared}")
         may_block = any(spec.implementation in _MAY_BLOCK or spec.functions for spec in specs)
         is_sync, arguments = function.kind == FunctionKind.SYNC, len(function.type.inputs)
-        tables = function.users, function.sources, function.results
+        tables = list(map(list, function.users)), list(function.sources), function.results
         name = function.name.encode(errors="replace").decode()
         return FunctionSpec(name, is_sync, may_block, arguments, function.root_stream, specs, *tables)
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfrt.compiler import graph
 from tfrt.compiler.prune import AWAITED
 from tfrt.corert.registry import OpDef, find_op
 from tfrt.errors import Code, Error
+from tfrt.importers.nodes import Node, by_name, canonical, node_of
+from tfrt.importers.replicated import outline_clusters
 from tfrt.importers.tensors import attribute_kind, attribute_value, function_symbol
 from tfrt.ir import attributes as attrs
 from tfrt.ir.core import RETURN, Block, Operation, Value, make_function
@@ -25,7 +27,7 @@ _MAX_OUTPUTS = 1 << 16
 class GraphImporter:
     def __init__(self, graph_def: Any) -> None:
         self.library = {function.signature.name: function for function in graph_def.library.function}
-        self._nodes = _by_name(graph_def.node)
+        self.nodes = outline_clusters(by_name(graph_def.node))
         self._wanted: dict[str, None] = {}
         # A node that several signatures share must give them the same constant.
         self._attribute_cache: dict[tuple[str, str], attrs.Attribute] = {}
@@ -41,7 +43,7 @@ class GraphImporter:
         self, symbol: str, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str] = ()
     ) -> Operation:
         """The part of the graph between the fed and the fetched tensors, after running the target nodes in turn."""
-        body = _Body(self, self._nodes, feeds, self._attribute_cache)
+        body = _Body(self, self.nodes, feeds, self._attribute_cache)
         return make_function(symbol, body.finish(fetches, targets), [graph.SYNC], NameLocation(symbol))
 
     def import_functions(self) -> list[Operation]:
@@ -53,25 +55,16 @@ class GraphImporter:
                 continue
             function = self.library[name]
             body = _Body(
-                self, _by_name(function.node_def), [argument.name for argument in function.signature.input_arg], {}
+                self,
+                outline_clusters(by_name(function.node_def)),
+                [argument.name for argument in function.signature.input_arg],
+                {},
             )
             fetches = [function.ret.get(output.name, "") for output in function.signature.output_arg]
             block = body.finish(fetches, sorted(function.control_ret.values()))
             imported[name] = make_function(function_symbol(name), block, [graph.SYNC], NameLocation(name))
             imported[name].attributes["sym_visibility"] = attrs.StringAttr(b"private")
         return list(imported.values())
-
-
-def _by_name(nodes: Iterable[Any]) -> dict[str, Any]:
-    return {node.name: node for node in nodes}
-
-
-def _node_of(reference: str) -> str:
-    return reference.removeprefix("^").partition(":")[0]
-
-
-def _canonical(tensor: str) -> str:
-    return tensor if ":" in tensor else f"{tensor}:0"
 
 
 class _Body:
@@ -88,24 +81,24 @@ class _Body:
         self._nodes = nodes
         self._cache = cache
         self._block = Block(Value(TENSOR) for _ in feeds)
-        self._fed = dict(zip(map(_canonical, feeds), self._block.arguments, strict=True))
+        self._fed = dict(zip(map(canonical, feeds), self._block.arguments, strict=True))
         self._operations: dict[str, Operation | None] = {}
 
     def finish(self, fetches: Sequence[str], targets: Sequence[str]) -> Block:
-        for reference in [*(f"^{_node_of(target)}" for target in targets), *fetches]:
+        for reference in [*(f"^{node_of(target)}" for target in targets), *fetches]:
             self._require(reference)
         self._block.operations.append(Operation(RETURN, list(map(self._value, fetches))))
         return self._block
 
     def _is_fed(self, reference: str) -> bool:
-        return _canonical(reference.removeprefix("^")) in self._fed
+        return canonical(reference.removeprefix("^")) in self._fed
 
     def _require(self, root: str) -> None:
         """Depth first, without recursion: graphs can be very deep."""
         stack, open_nodes = [(root, False)], set[str]()
         while stack:
             reference, inputs_are_ready = stack.pop()
-            name = _node_of(reference)
+            name = node_of(reference)
             if inputs_are_ready:
                 open_nodes.remove(name)
                 self._add(self._nodes[name])
@@ -121,24 +114,19 @@ class _Body:
                 stack += [(reference, True), *((source, False) for source in reversed(self._nodes[name].input))]
                 continue
             operation = self._operations[name]
-            if (
-                reference[0:1] == "^"
-                and operation
-                and operation.name != graph.CALL
-                and not graph.definition_of(operation)
-            ):
+            if reference[0:1] == "^" and operation and operation.name.startswith(UNSUPPORTED):
                 operation.attributes[AWAITED] = attrs.UnitAttr()
 
     def _value(self, reference: str) -> Value:
         """`node`, `node:index`, or inside a function `node:output_name:index`."""
-        if _canonical(reference) in self._fed:
-            return self._fed[_canonical(reference)]
-        name, *output_name, number = _canonical(reference).split(":")
+        if canonical(reference) in self._fed:
+            return self._fed[canonical(reference)]
+        name, *output_name, number = canonical(reference).split(":")
         operation = self._operations.get(name)
         if operation is None or not (number.isascii() and number.isdigit() and len(number) < 9):
             raise Error(f"'{reference}' is not a tensor of the graph")
         definition, index = graph.definition_of(operation), int(number)
-        if definition is None and operation.name != graph.CALL:
+        if operation.name.startswith(UNSUPPORTED):
             # We do not know what an unsupported op's outputs are, so it gets whichever are asked for.
             if index >= _MAX_OUTPUTS:
                 raise Error(f"'{reference}' is beyond the limit of {_MAX_OUTPUTS} outputs")
@@ -154,7 +142,7 @@ class _Body:
     def _output_names(self, call: Any) -> Sequence[str]:
         return (
             ()
-            if call.op in _CALLS
+            if call.op not in self._importer.library
             else [output.name for output in self._importer.library[call.op].signature.output_arg]
         )
 
@@ -171,6 +159,10 @@ class _Body:
         self._operations[node.name] = operation
 
     def _convert(self, node: Any, operands: list[Value]) -> Operation:
+        if isinstance(node, Node) and node.regions:
+            bodies = [(_Body(self._importer, part.nodes, part.feeds, self._cache), part) for part in node.regions]
+            regions = [[body.finish(part.fetches, part.targets)] for body, part in bodies]
+            return Operation(node.op, operands, [TENSOR] * node.result_count, dict(node.attributes), regions)
         if node.op in _CALLS or node.op in self._importer.library:
             name = node.attr["f"].func.name if node.op in _CALLS else node.op
             callee, signature = attrs.SymbolAttr(self._importer.want(name)), self._importer.library[name].signature
@@ -199,7 +191,7 @@ class _Body:
         )
 
     def _known_op(self, node: Any, definition: OpDef, operands: list[Value]) -> Operation:
-        attributes = {}
+        attributes = dict(node.attributes) if isinstance(node, Node) else {}
         for name, value in node.attr.items():
             # Types that an op does not declare follow from its inputs. Names with an underscore are hints.
             is_implied = name not in definition.attributes and attribute_kind(value) in ("type", None)

@@ -21,7 +21,8 @@ _MESSAGES = {
     "NodeList": "value 1 *string",
     "SignatureDef": "inputs 1 {TensorInfo}, outputs 2 {TensorInfo}",
     "TensorInfo": "name 1 string, dtype 2 int32, tensor_shape 3 Shape",
-    "GraphDef": "node 1 *NodeDef, library 2 Library",
+    "GraphDef": "node 1 *NodeDef, library 2 Library, versions 4 Versions",
+    "Versions": "producer 1 int32",
     "Library": "function 1 *FunctionDef",
     "FunctionDef": "signature 1 OpDef, node_def 3 *NodeDef, ret 4 {string}, control_ret 6 {string}",
     "OpDef": "name 1 string, input_arg 2 *ArgDef, output_arg 3 *ArgDef",
@@ -40,6 +41,8 @@ _MESSAGES = {
     "BundleHeader": "num_shards 1 int32, endianness 2 int32",
     "BundleEntry": """dtype 1 int32, shape 2 Shape, shard_id 3 int32, offset 4 int64, size 5 int64, crc32c 6 fixed32,
         slices 7 *Opaque""",
+    "TopologyProto": """mesh_shape 1 *int32, num_tasks 2 int32, num_tpu_devices_per_task 3 int32,
+        device_coordinates 4 *int32""",
     "Opaque": "",
 }
 _PACKAGE = "tfrt_import"
@@ -79,9 +82,13 @@ def _pool() -> descriptor_pool.DescriptorPool:
     return pool
 
 
+def message_class(name: str) -> Any:
+    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"{_PACKAGE}.{name}"))
+
+
 def parse(message_name: str, data: bytes, what: str) -> Any:
     """`what` names the data in an error."""
-    parsed = message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"{_PACKAGE}.{message_name}"))()
+    parsed = message_class(message_name)()
     try:
         parsed.ParseFromString(data)
     except message.DecodeError:

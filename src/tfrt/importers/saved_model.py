@@ -11,71 +11,49 @@ import numpy as np
 from tfrt import dtypes, files
 from tfrt.bef.model_section import SignatureSpec, StoredSpec
 from tfrt.compiler import graph
-from tfrt.compiler.pipeline import flatten
 from tfrt.compiler.prune import prune
 from tfrt.errors import Code, Error
 from tfrt.importers import protos
 from tfrt.importers.checkpoint import Checkpoint
-from tfrt.importers.graph_def import UNSUPPORTED, GraphImporter
-from tfrt.importers.tensors import partial_shape
-from tfrt.ir.attributes import to_python
-from tfrt.ir.core import Operation, Value, functions_of, make_function, make_module, substitute
+from tfrt.importers.graph_def import GraphImporter
+from tfrt.importers.imported import RESTORE, ImportedModel
+from tfrt.importers.tensors import declared_shape
+from tfrt.ir.core import Operation, Value, functions_of, make_function, substitute
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
-_RESTORE = UNSUPPORTED + "RestoreV2"
 
 
-class ImportedModel:
+class ImportedSavedModel(ImportedModel):
     """The graph is read at once, and the checkpoint only by `restore`."""
 
     def __init__(self, folder: str, tags: Collection[str] | None) -> None:
-        self.folder = folder
         path = os.path.join(folder, "saved_model.pb")
         meta_graph = _choose_meta_graph(protos.parse("SavedModel", files.read_bytes(path), f"'{path}'"), tags, path)
         importer = GraphImporter(meta_graph.graph_def)
-        self.signatures: dict[str, SignatureSpec] = {}
+        signatures: dict[str, SignatureSpec] = {}
         functions = [_import_initializer(importer, meta_graph)]
         for name, signature in sorted(meta_graph.signature_def.items()):
             if name.startswith("__saved_model_"):
                 continue
             inputs, outputs = dict(sorted(signature.inputs.items())), dict(sorted(signature.outputs.items()))
             symbol, traced = f"signature.{name!a}".replace("'", ""), meta_graph.HasField("object_graph_def")
-            self.signatures[name] = SignatureSpec(symbol, _specs(inputs, name), _specs(outputs, name), traced)
+            signatures[name] = SignatureSpec(symbol, _specs(inputs, name), _specs(outputs, name), traced)
             feeds, fetches = ([info.name for info in side.values()] for side in (inputs, outputs))
             functions.append(importer.import_subgraph(symbol, feeds, fetches))
-        if not self.signatures:
+        if not signatures:
             raise Error(
                 f"'{path}' has no signatures; export it with model.export() or with signatures=", Code.NOT_FOUND
             )
-        self.module = make_module(functions + importer.import_functions())
-        flatten(self.module)
-
-    def unsupported(self) -> list[str]:
-        """A line for each op that we cannot run. A node that several signatures share counts once."""
-        nodes: dict[str, dict[object, None]] = {}
-        for name, function in functions_of(self.module).items():
-            for operation in function.walk():
-                if operation.name == graph.CALL:
-                    op = "a recursive or too deeply nested function call"
-                elif operation.name.startswith(UNSUPPORTED) and (name, operation.name) != (graph.INITIALIZER, _RESTORE):
-                    reason = to_python(operation.attributes["reason"]).decode(errors="replace")
-                    op = operation.name.removeprefix(UNSUPPORTED) + (f" ({reason})" if reason else "")
-                else:
-                    continue
-                nodes.setdefault(op, {})[operation.location] = None
-        return [
-            f"{op}: {len(places)} node{'s' * (len(places) > 1)}, such as {str(next(iter(places)))!r}"
-            for op, places in sorted(nodes.items())
-        ]
+        super().__init__(folder, signatures, functions + importer.import_functions())
 
     def restore(self) -> None:
         """Puts the checkpoint's tensors in the place of the ops that would read them."""
         body = functions_of(self.module)[graph.INITIALIZER].body
-        restores = [operation for operation in body.operations if operation.name == _RESTORE]
+        restores = [operation for operation in body.operations if operation.name == RESTORE]
         if not restores:
             return
-        checkpoint, users = Checkpoint(os.path.join(self.folder, "variables", "variables")), graph.users_of(body)
+        checkpoint, users = Checkpoint(os.path.join(self.path, "variables", "variables")), graph.users_of(body)
         edits: dict[Operation, Sequence[Operation]] = {}
         replacements: dict[Value, Value] = {}
         for restore in restores:
@@ -117,12 +95,12 @@ def _choose_meta_graph(saved_model: Any, tags: Collection[str] | None, path: str
 def _specs(infos: Mapping[str, Any], signature: str) -> dict[str, StoredSpec]:
     specs = {}
     for name, info in infos.items():
-        dtype, shape = dtypes.from_tf_code(info.dtype) if info.name else None, partial_shape(info.tensor_shape)
+        dtype, shape = dtypes.from_tf_code(info.dtype) if info.name else None, declared_shape(info.tensor_shape)
         if dtype is None or dtype.kind in "Oq":
             raise Error(
                 f"'{name}' of signature '{signature}' is not a dense tensor, which is not supported", Code.UNIMPLEMENTED
             )
-        specs[name] = StoredSpec(dtype, None if shape is None else tuple(None if size < 0 else size for size in shape))
+        specs[name] = StoredSpec(dtype, shape)
     return specs
 
 

@@ -35,6 +35,10 @@ def partial_shape(shape: Any) -> Ints | None:
     return None if shape.unknown_rank else tuple(max(dim.size, -1) for dim in shape.dim)
 
 
+def declared_shape(shape: Any) -> tuple[int | None, ...] | None:
+    return None if shape.unknown_rank else tuple(None if dim.size < 0 else dim.size for dim in shape.dim)
+
+
 def stored_type(dtype_code: int, shape_proto: Any) -> tuple[dtypes.DType, Ints]:
     """The dtype and shape of a tensor that a file holds."""
     dtype, shape = dtypes.from_tf_code(dtype_code), partial_shape(shape_proto)

@@ -46,7 +46,8 @@ class Declaration:
         return None
 
 
-# A dialect's modules in tfrt.kernels are imported when a name of it is first looked up, and only as far as needed.
+# A dialect's modules are imported when a name of it is first looked up, and only as far as needed. They are in
+# tfrt.kernels, or with a dot before them in tfrt.
 _LIBRARIES: dict[str, tuple[str, ...]] = {
     "btf": ("btf",),
     "coo": ("coo",),
@@ -60,6 +61,7 @@ _LIBRARIES: dict[str, tuple[str, ...]] = {
     "tfrt_dht_sync": ("dense",),
     "tfrt_model": ("model",),
     "tfrt_native": ("testing.basic", "testing.asynchronous"),
+    "tfrt_pod": (".distributed.replicate",),
     "tfrt_sht": ("dense",),
     "tfrt_sht_sync": ("dense",),
     "tfrt_test": (
@@ -99,7 +101,7 @@ def find(name: str, in_plugins: bool = True) -> Declaration | None:
         dialect = name.partition(".")[0]
         for module in _LIBRARIES.get(dialect, ()):
             if name not in _declarations:
-                importlib.import_module(f"tfrt.kernels.{module}")
+                importlib.import_module(f"tfrt{module}" if module[0] == "." else f"tfrt.kernels.{module}")
         if name not in _declarations and dialect in _families and (made := _families[dialect](name)):
             _declarations.setdefault(name, made)
         if name not in _declarations and in_plugins and dialect not in ("builtin", "func"):

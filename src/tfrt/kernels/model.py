@@ -18,6 +18,7 @@ from tfrt.ir.types import TENSOR
 PREFIX = "tf."
 WEIGHT = "tfrt_model.weight"
 REGION = "tfrt_model.region"
+REPLICATE = "tfrt_pod.replicate"
 IF, CASE, WHILE = CONTROL_FLOW = "tfrt_model.if", "tfrt_model.case", "tfrt_model.while"
 
 
@@ -39,12 +40,12 @@ def _declare_op(name: str) -> Kernel | None:
         if definition.name == "Const":
             return "constant", [_native.constant_tensor(attributes["value"])]
         label = profile_label(definition.name, site.locations(site.location_offset))
-        overlaps = definition.is_async and definition.effect is Effect.NONE
+        overlaps = definition.is_collective or (definition.is_async and definition.effect is Effect.NONE)
         return "dispatch_late" if overlaps else "dispatch", [
             make_dispatcher(definition, attributes, len(site.argument_types), site.environment, label)
         ]
 
-    return Kernel(name, "*!t.tensor -> *!t.tensor {*: any}", bind=bind)
+    return Kernel(name, "*!t.tensor -> *!t.tensor {*: any}", bind=bind, is_collective=definition.is_collective)
 
 
 def _numbered(items: Sequence[Any], site: Site) -> Any:

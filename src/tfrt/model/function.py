@@ -54,6 +54,7 @@ class _Trace:
         self._function = make_function(_SYMBOL, tracer.block, [graph.SYNC])
         self._variables = tracer.variables
         self._model: Model | None = None
+        self._lock = threading.Lock()
 
     def module(self, stores_variables: bool) -> Operation:
         """Optimised. If variables are stored, the module has its own, which start with their present values."""
@@ -72,11 +73,12 @@ class _Trace:
         return CompiledModel(*lower(self.module(stores_variables)), {DEFAULT_SIGNATURE: self._signature})
 
     def run(self, tensors: Sequence[object]) -> Any:
-        if self._model is None:
-            resources = _native.Resources()
-            for name, variable in self._variables.items():
-                resources.setdefault(state.resource_key(name), variable)
-            self._model = Model(self.compile(False), cpu_count(), self._name, resources)
+        with self._lock:
+            if self._model is None:
+                resources = _native.Resources()
+                for name, variable in self._variables.items():
+                    resources.setdefault(state.resource_key(name), variable)
+                self._model = Model(self.compile(False), cpu_count(), self._name, resources)
         arrays = [_native.handle_value(value) if type(value) is TensorHandle else value for value in tensors]
         outputs = self._model.run(dict(zip(self._signature.inputs, arrays, strict=True)))
         return structures.rebuild(self._layout, [handle_of(array, copy=False) for array in outputs.values()])

@@ -40,7 +40,7 @@ def _checked_seconds(timeout: float | None) -> float | None:
 class Future(concurrent.futures.Future[T]):
     """The result of a run that has been submitted. It can be awaited, and cancelled even while it is running."""
 
-    def __init__(self, request: _native.Request) -> None:
+    def __init__(self, request: _native.Request | None) -> None:
         super().__init__()
         self._request = request
         self._has_started = False
@@ -60,7 +60,8 @@ class Future(concurrent.futures.Future[T]):
         self._require_own()
         if not self._is_decided.acquire(blocking=False):
             return self.cancelled()
-        self._request.cancel()
+        if self._request:
+            self._request.cancel()
         super().cancel()
         self.set_running_or_notify_cancel()
         return True
@@ -107,32 +108,36 @@ class Future(concurrent.futures.Future[T]):
 class Submitter:
     """Starts runs on the blocking pool, in order, a bounded number at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, at_once: int = 0) -> None:
+        self._at_once = at_once or max(_LEAST_AT_ONCE, cpu_count())
         self._process = os.getpid()
         self._lock = threading.Lock()
         self._waiting = collections.deque[tuple[Future[Any], Callable[[], Any]]]()
         self._running = 0
 
-    def submit(self, run: Callable[[], T], request: _native.Request, timeout: float | None) -> Future[T]:
+    def submit(self, run: Callable[[], T], request: _native.Request | None, timeout: float | None) -> Future[T]:
+        """Cancelling the future cancels `request`. Without one, the run takes place all the same."""
         if self._process != os.getpid():
-            Submitter.__init__(self)
+            Submitter.__init__(self, self._at_once)
         future = Future[T](request)
         if (seconds := _checked_seconds(timeout)) is not None:
             late = _TimedOut(f"the run did not end within its deadline of {timeout} s", Code.DEADLINE_EXCEEDED)
 
             def expire() -> None:
-                request.cancel(late)
+                if request:
+                    request.cancel(late)
                 # Its callbacks may block, and the clock must not.
                 default_host().enqueue(lambda: future._decide(late), at_once=True)
 
-            if seconds <= 0:
+            if seconds > 0:
+                alarm = clock.set(seconds, expire)
+                future.add_done_callback(lambda _: clock.clear(alarm))
+            else:
                 future._decide(late)
-                return future
-            alarm = clock.set(seconds, expire)
-            future.add_done_callback(lambda _: clock.clear(alarm))
+                expire()
         with self._lock:
             self._waiting.append((future, run))
-            if self._running >= max(_LEAST_AT_ONCE, cpu_count()):
+            if self._running >= self._at_once:
                 return future
             self._running += 1
         default_host().enqueue(self._work)
@@ -146,7 +151,7 @@ class Submitter:
                     return
                 future, run = self._waiting.popleft()
             try:
-                if not future.done():
+                if not (future.done() and future._request):
                     future._has_started = True
                     future._decide(run())
             except BaseException as error:

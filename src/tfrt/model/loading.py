@@ -17,7 +17,7 @@ from tfrt.host.context import cpu_count
 from tfrt.model.model import Model
 
 if TYPE_CHECKING:
-    from tfrt.importers.saved_model import ImportedModel
+    from tfrt.importers.imported import ImportedModel
 
 _GRAPH_FILE = "saved_model.pb"
 
@@ -36,11 +36,9 @@ def load(
     """
     if device != "cpu":
         raise Error(f"there is no device {device!r}; the only one is 'cpu'", Code.NOT_FOUND)
-    if outputs is not None:
-        raise Error("outputs= is for GraphDef files, which are not supported", Code.UNIMPLEMENTED)
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise Error(f"threads must be a positive integer or None, but is {threads!r}")
-    return Model(compile_model(path, tags), min(threads or cpu_count(), cpu_count()), os.fspath(path))
+    return Model(compile_model(path, tags, outputs), min(threads or cpu_count(), cpu_count()), os.fspath(path))
 
 
 def _saved_model_folder(path: files.StrPath) -> str | None:
@@ -55,31 +53,48 @@ def _saved_model_folder(path: files.StrPath) -> str | None:
     return path
 
 
-def import_model(path: files.StrPath, tags: Collection[str] | str | None) -> ImportedModel | None:
-    """None if the path is not a SavedModel."""
+def import_model(
+    path: files.StrPath, tags: Collection[str] | str | None, outputs: Sequence[str] | None = None
+) -> ImportedModel | None:
+    """None if the path is neither a SavedModel nor, with `outputs`, a GraphDef."""
     tags = tags.split(",") if isinstance(tags, str) else tags
     if tags is not None and not (isinstance(tags, Collection) and all(isinstance(tag, str) for tag in tags)):
         raise Error(f"tags must be strings, but is {tags!r}")
     folder = _saved_model_folder(path)
+    if outputs is not None:
+        if (
+            folder is not None
+            or isinstance(outputs, str)
+            or not outputs
+            or not all(name and isinstance(name, str) for name in outputs)
+        ):
+            raise Error(
+                f"outputs= is a list of tensors' names, for a GraphDef file, but is {outputs!r:.80} for '{path}'"
+            )
+        from tfrt.importers.frozen_graph import import_frozen_graph
+
+        return import_frozen_graph(os.fspath(path), outputs)
     if folder is None:
         return None
     # Imported here, so that opening a compiled model never loads protobuf.
-    from tfrt.importers.saved_model import ImportedModel
+    from tfrt.importers.saved_model import ImportedSavedModel
 
-    return ImportedModel(folder, tags)
+    return ImportedSavedModel(folder, tags)
 
 
 def compile_imported(imported: ImportedModel) -> CompiledModel:
     if unsupported := imported.unsupported():
         lines = "\n  ".join(unsupported)
-        raise Error(f"'{imported.folder}' uses ops that tfrt does not support:\n  {lines}", Code.UNIMPLEMENTED)
+        raise Error(f"'{imported.path}' uses ops that tfrt does not support:\n  {lines}", Code.UNIMPLEMENTED)
     imported.restore()
     optimize(imported.module)
     return CompiledModel(*lower(imported.module), imported.signatures)
 
 
-def compile_model(path: files.StrPath, tags: Collection[str] | str | None = None) -> CompiledModel:
-    imported = import_model(path, tags)
+def compile_model(
+    path: files.StrPath, tags: Collection[str] | str | None = None, outputs: Sequence[str] | None = None
+) -> CompiledModel:
+    imported = import_model(path, tags, outputs)
     return _read_compiled(os.fspath(path)) if imported is None else compile_imported(imported)
 
 

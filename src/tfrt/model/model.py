@@ -28,7 +28,8 @@ from tfrt.host.loader import load_bef
 from tfrt.host.run_counts import counts_for
 from tfrt.ir.core import Operation, functions_of
 from tfrt.model.forms import Forms, Shapes
-from tfrt.model.futures import Future, Submitter
+from tfrt.model.futures import Future
+from tfrt.model.replicas import Launcher, Mirrors
 
 DEFAULT_SIGNATURE = "serving_default"
 _WAIT = _native.Wait.FOR_RESULTS_OR_CANCELLATION
@@ -128,16 +129,19 @@ class Model:
         self, compiled: CompiledModel, threads: int, name: str, resources: _native.Resources | None = None
     ) -> None:
         self._name = name
-        self._submitter = Submitter()
         bef, environment = BefFile(compiled.program), Environment(compiled.weights, threads=threads)
         functions = {function.name: function for function in load_bef(bef, environment)}
         _check_functions(bef, compiled.signatures)
         self._threads = threads
+        self._launcher = Launcher(bef)
         self._resources = resources or _native.Resources()
+        self._mirrors: Mirrors | None = None
         for outcome in functions[INITIALIZER].call(self._new_request(), [], _WAIT):
             if isinstance(outcome, Error):
                 raise outcome
 
+        if resources is None and self._resources.items():
+            self._mirrors = Mirrors(self._resources)
         sources = functions_of(lift(bef, compiled.weights))
         self._runners: dict[str | None, _Runner] = {}
         for name, spec in compiled.signatures.items():
@@ -153,7 +157,9 @@ class Model:
         return self._signatures
 
     def _new_request(self) -> _native.Request:
-        return _native.Request(default_host(), self._resources, self._threads)
+        return _native.Request(
+            default_host(), self._mirrors.current() if self._mirrors else self._resources, self._threads
+        )
 
     def _runner(self, signature: str | None) -> _Runner:
         runner = self._runners.get(signature) if signature is None or isinstance(signature, str) else None
@@ -165,7 +171,7 @@ class Model:
     def run(self, inputs: Mapping[str, object], signature: str | None = None) -> dict[str, Array]:
         """Runs a signature, by default `serving_default` or the only one. The inputs are never written."""
         runner = self._runner(signature)
-        return runner.counts.measure(runner.run, inputs, self._new_request())
+        return self._launcher.run(runner.counts, runner.run, inputs, self._new_request())
 
     def submit(
         self, inputs: Mapping[str, object], signature: str | None = None, *, timeout: float | None = None
@@ -176,7 +182,7 @@ class Model:
             copies = runner.copy(inputs)
         except MemoryError as error:
             raise from_memory_error(error) from None
-        return self._submitter.submit(lambda: runner.counts.measure(runner.run, copies, request), request, timeout)
+        return self._launcher.submit(runner.counts, runner.run, copies, request, timeout)
 
     def __call__(self, /, **inputs: object) -> dict[str, Array]:
         return self.run(inputs)
@@ -190,7 +196,7 @@ class Model:
 
     def close(self) -> None:
         """Frees the model's memory, once the runs that have begun are over."""
-        self._runners, self._resources = {}, _native.Resources()
+        self._runners, self._resources, self._mirrors = {}, _native.Resources(), None
         _native.free_kept_blocks()
 
     def __enter__(self) -> Self:

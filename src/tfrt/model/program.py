@@ -22,7 +22,8 @@ from tfrt.ir import types
 from tfrt.ir.attributes import FunctionTypeAttr
 from tfrt.ir.diagnostics import SourceError
 from tfrt.ir.parser import parse_module
-from tfrt.model.futures import Future, Submitter
+from tfrt.model.futures import Future
+from tfrt.model.replicas import Launcher
 
 _TENSOR_TYPES = (types.TENSOR, types.HANDLE)
 _NUMBER_CLASSES = {
@@ -66,8 +67,9 @@ class Program(Mapping[str, "ProgramFunction"]):
 
     def __init__(self, bef: BefFile, name: str) -> None:
         loaded, resources = load_bef(bef, Environment(threads=cpu_count())), _native.Resources()
+        launcher = Launcher(bef)
         self._functions = {
-            function.name: ProgramFunction(native, function.type, resources, name)
+            function.name: ProgramFunction(native, function.type, resources, name, launcher)
             for function, native in zip(bef.functions, loaded, strict=True)
             if function.name
         }
@@ -86,8 +88,14 @@ class Program(Mapping[str, "ProgramFunction"]):
 
 class ProgramFunction:
     def __init__(
-        self, function: _native.Function, type: FunctionTypeAttr, resources: _native.Resources, program_name: str
+        self,
+        function: _native.Function,
+        type: FunctionTypeAttr,
+        resources: _native.Resources,
+        program_name: str,
+        launcher: Launcher,
     ) -> None:
+        self._launcher = launcher
         self._program_name = program_name
         self._function = function
         self.type = type
@@ -98,17 +106,13 @@ class ProgramFunction:
     def _counts(self) -> RunCounts:
         return counts_for(self._program_name, self._function.name)
 
-    @functools.cached_property
-    def _submitter(self) -> Submitter:
-        return Submitter()
-
     def __call__(self, *arguments: object) -> Any:
-        return self._counts.measure(self._run, self._convert(arguments), self._new_request())
+        return self._launcher.run(self._counts, self._run, self._convert(arguments), self._new_request())
 
     def submit(self, *arguments: object, timeout: float | None = None) -> Future[Any]:
         """Starts a call. After `timeout` seconds it is stopped, with DEADLINE_EXCEEDED."""
         values, request = self._convert(arguments), self._new_request()
-        return self._submitter.submit(lambda: self._counts.measure(self._run, values, request), request, timeout)
+        return self._launcher.submit(self._counts, self._run, values, request, timeout)
 
     def _new_request(self) -> _native.Request:
         return _native.Request(default_host(), self._resources, cpu_count())

@@ -2,12 +2,14 @@
 
 from tfrt.ops import (  # noqa: F401
     assembly,
+    collectives,
     convolution,
     elementwise,
     fused,
     gradients,
     image,
     linalg,
+    losses,
     normalization,
     reduction,
     shape,

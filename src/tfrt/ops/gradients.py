@@ -150,3 +150,25 @@ def batch_norm_gradient(
         through_x = y_backprop - of_offset / count - centred * (np.square(inverse_deviation) * (covariance / count))
     of_x, of_scale = gain * inverse_deviation * through_x, covariance * inverse_deviation
     return of_x, of_scale.ravel(), of_offset.ravel(), np.zeros(0), np.zeros(0)
+
+
+@op("TanhGrad", _like_both, kinds="f", widens=True)
+def tanh_gradient(y: Array, dy: Array) -> Array:
+    return dy * (1 - y * y)
+
+
+@op("SigmoidGrad", _like_both, kinds="f", widens=True)
+def sigmoid_gradient(y: Array, dy: Array) -> Array:
+    return dy * y * (1 - y)
+
+
+def _bias_metadata(out_backprop: Meta, *, data_format: str) -> Meta:
+    if out_backprop.rank < 2:
+        raise Error(f"out_backprop must have rank 2 or more, but is {out_backprop}")
+    return Meta(out_backprop.dtype, (out_backprop.shape[channel_axis(data_format, out_backprop.rank)],))
+
+
+@op("BiasAddGrad", _bias_metadata, kinds="iufc", widens=True)
+def bias_gradient(out_backprop: Array, *, data_format: str = "NHWC") -> Array:
+    others = tuple(set(range(out_backprop.ndim)) - {channel_axis(data_format, out_backprop.ndim)})
+    return out_backprop.sum(others, np.float64 if out_backprop.dtype.kind == "f" else None)

@@ -22,6 +22,11 @@ class Variable:
         self.array: Array | None = None
         self.lock = threading.Lock()
 
+    def __copy__(self) -> Variable:
+        twin = Variable(self.name)
+        twin.array = self.array
+        return twin
+
     def read(self) -> Array:
         if self.array is None:
             raise Error(f"variable '{self.name}' has no value yet", Code.FAILED_PRECONDITION)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfrt import _native, dtypes
+from tfrt.backends.cpu.collectives import plan_collective
 from tfrt.backends.cpu.plan import MetaRow, PlanBuilder, has_planner, meta_row
 from tfrt.corert.meta import Meta
 from tfrt.corert.registry import OpDef, all_ops
@@ -33,6 +34,8 @@ class _OpSite:
         metas = [Meta.of(*row) if len(row) == 1 else Meta(dtypes.BY_BEF_CODE[row[0]], row[1]) for row in given]
         results = definition.infer(metas, self._attributes) or []
         rows = list(map(meta_row, results))
+        if definition.is_collective:
+            return plan_collective(definition.name, metas, self._attributes, results[0]), rows, False
         if results and has_planner(definition.name) and all(meta.dtype in dtypes.DENSE for meta in metas):
             builder = PlanBuilder(self._environment.threads)
             if views := builder.add_op(

@@ -1,0 +1,194 @@
+"""Starting the hosts of a pod on this machine, and seeing them out."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import dataclasses
+import os
+import secrets
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from typing import IO, BinaryIO
+
+from tfrt.distributed.placement import EXITED, LEFT, MAX_REPLICAS, Placement
+from tfrt.errors import Code, Error, from_os_error
+from tfrt.host.context import cpu_count
+
+# After a failure the other hosts get time to report it, and after SIGTERM time to tidy up.
+_GRACE_SECONDS = 3
+_LONGEST_LINE = 1 << 20
+_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_PASSED_ON = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2)
+_SET_PARENT_DEATH_SIGNAL = 1
+
+
+def _share_of_cpus(host: int, hosts: int) -> list[int]:
+    cpus = sorted(os.sched_getaffinity(0))[: cpu_count()]
+    return cpus[host * len(cpus) // hosts : (host + 1) * len(cpus) // hosts] or [cpus[host * len(cpus) // hosts]]
+
+
+class _Labeller:
+    """Copies a pipe to one of our own streams, in whole lines that start with the host's number."""
+
+    def __init__(self, pipe: IO[bytes], target: BinaryIO, host: int) -> None:
+        self.pipe, self._target, self._label, self._partial = pipe, target, f"[{host}] ".encode(), b""
+        os.set_blocking(pipe.fileno(), False)
+
+    def copy(self) -> bool:
+        """False if there was nothing to read."""
+        try:
+            data = os.read(self.pipe.fileno(), 1 << 16)
+        except BlockingIOError:
+            return False
+        *lines, self._partial = (self._partial + data).split(b"\n")
+        self._write(lines)
+        if len(self._partial) > _LONGEST_LINE:
+            self.flush()
+        return bool(data)
+
+    def flush(self) -> None:
+        self._write([self._partial] if self._partial else [])
+        self._partial = b""
+
+    def _write(self, lines: Sequence[bytes]) -> None:
+        self._target.write(b"".join(self._label + line + b"\n" for line in lines))
+        self._target.flush()
+
+
+class _Host:
+    def __init__(self, placement: Placement, command: Sequence[str]) -> None:
+        self.placement = placement
+        self.status: int | None = None  # negative for a signal
+        cpus, prctl = _share_of_cpus(placement.host_id, placement.num_hosts), ctypes.CDLL(None).prctl
+
+        def prepare() -> None:
+            prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+            if os.getppid() != placement.launcher:
+                os._exit(1)
+            os.sched_setaffinity(0, cpus)
+
+        # In a session of its own, so that a signal reaches it once, through us, and reaches its children too.
+        self.process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL if placement.host_id else None,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={"PYTHONUNBUFFERED": "1"} | dict(os.environ) | placement.to_environment(),
+            pass_fds=[placement.roll],
+            start_new_session=True,
+            preexec_fn=prepare,
+        )
+        pipes = ((self.process.stdout, sys.stdout), (self.process.stderr, sys.stderr))
+        self.outputs = [_Labeller(pipe, target.buffer, placement.host_id) for pipe, target in pipes if pipe]
+
+    def signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, number)
+
+    def notice_exit(self) -> None:
+        """It is not reaped yet, so that its number cannot pass to another process."""
+        if self.status is None and (
+            info := os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        ):
+            self.status = info.si_status if info.si_code == os.CLD_EXITED else -info.si_status
+            self.placement.stamp(EXITED)
+
+    def remove(self) -> None:
+        self.signal(signal.SIGKILL)
+        self.process.wait()
+
+
+def launch(hosts: int, cores_per_host: int, script: str, arguments: Sequence[str]) -> int:
+    """Runs the script as each host. The status is 0, or that of the first host to fail."""
+    if sys.platform != "linux":
+        raise Error("a pod of several processes needs Linux", Code.UNIMPLEMENTED)
+    if hosts * cores_per_host > MAX_REPLICAS:
+        raise Error(f"a pod may have {MAX_REPLICAS} cores, but {hosts} hosts of {cores_per_host} were asked for")
+    if not os.path.exists(script):
+        raise Error(f"cannot run '{script}': there is no such file", Code.NOT_FOUND)
+    with contextlib.ExitStack() as stack:
+        # Bound and never listening: it keeps the port for host 0, and from other users.
+        reservation = stack.enter_context(socket.socket())
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        reservation.bind(("127.0.0.1", 0))
+        stack.callback(os.close, roll := os.memfd_create("tfrt-roll"))
+        address = f"127.0.0.1:{reservation.getsockname()[1]}"
+        pod = Placement(0, hosts, cores_per_host, cpu_count(), address, secrets.token_hex(32), roll, os.getpid())
+        signals = _catch_signals(stack)
+        started = []
+        for host_id in range(hosts):
+            try:
+                started.append(_Host(dataclasses.replace(pod, host_id=host_id), [sys.executable, script, *arguments]))
+            except (OSError, subprocess.SubprocessError) as error:
+                raise from_os_error(OSError(error), f"start host {host_id}") from None
+            stack.callback(started[-1].remove)
+        return _supervise(started, signals, pod)
+
+
+def _catch_signals(stack: contextlib.ExitStack) -> socket.socket:
+    """A socket that gets the number of each."""
+    reader, writer = map(stack.enter_context, socket.socketpair())
+    writer.setblocking(False)
+    stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False))
+    for number in (*_PASSED_ON, signal.SIGCHLD):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            stack.callback(signal.signal, number, signal.signal(number, lambda *_: None))
+    return reader
+
+
+def _supervise(hosts: Sequence[_Host], signals: socket.socket, pod: Placement) -> int:
+    outputs = [output for host in hosts for output in host.outputs]
+    endings: list[tuple[float, int]] = []  # when to send which signal
+    is_ending, stopped_by_us = False, set[int]()
+    with selectors.DefaultSelector() as selector:
+        selector.register(signals, selectors.EVENT_READ)
+        for output in outputs:
+            selector.register(output.pipe, selectors.EVENT_READ, output)
+        while any(host.status is None for host in hosts):
+            received = b""
+            for key, _ in selector.select(max(0, endings[0][0] - time.monotonic()) if endings else None):
+                if key.data is None:
+                    received = signals.recv(256)
+                elif not key.data.copy():
+                    selector.unregister(key.fileobj)
+            for host in hosts if received else ():
+                host.notice_exit()
+                for number in set(received) & set(_PASSED_ON):
+                    host.signal(number)
+            if not is_ending and (set(received) & set(_ENDING) or any(host.status for host in hosts)):
+                is_ending, now = True, time.monotonic()
+                endings = [(now + _GRACE_SECONDS, signal.SIGTERM), (now + 2 * _GRACE_SECONDS, signal.SIGKILL)]
+            if endings and time.monotonic() >= endings[0][0]:
+                stopped_by_us |= {host.placement.host_id for host in hosts if host.status is None}
+                for host in hosts:
+                    host.signal(endings[0][1])
+                endings.pop(0)
+    for host in hosts:
+        host.signal(signal.SIGKILL)  # what it left running
+    for output in outputs:
+        for _ in range(_LONGEST_LINE >> 16):
+            output.copy()
+        output.flush()
+    return _first_failure(hosts, stopped_by_us, pod)
+
+
+def _first_failure(hosts: Sequence[_Host], stopped_by_us: set[int], pod: Placement) -> int:
+    """A host that fails because another has left the pod may well exit sooner, so leaving counts first."""
+    times = pod.times(EXITED) | pod.times(LEFT)
+    failed = [(id in stopped_by_us, times[id], id, host.status) for id, host in enumerate(hosts) if host.status]
+    if not failed:
+        return 0
+    *_, host_id, status = min(failed)
+    how = (
+        f"exited with status {status}"
+        if status > 0
+        else f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    )
+    print(f"tfrt: host {host_id} {how}", file=sys.stderr)
+    return status if status > 0 else 128 - status

@@ -4,6 +4,7 @@ tfrt, MPICH (through mpi4py) and Gloo (through PyTorch) each run under their usu
 with its result readable as an array. A figure is the median of several turns' median times for a call.
 """
 
+import atexit
 import json
 import os
 import statistics
@@ -49,6 +50,7 @@ def gloo_host():
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     rank = int(os.environ["PMI_RANK"])
     distributed.init_process_group("gloo", init_method=f"file://{sys.argv[2]}", rank=rank, world_size=2)
+    atexit.register(distributed.destroy_process_group)
 
     def prepare(array):
         x = torch.from_numpy(array)

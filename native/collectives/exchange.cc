@@ -33,8 +33,9 @@ Exchange::Exchange(Replica& replica, Ref<const Collective> collective, Value inp
       input_(std::move(input)),
       output_(std::move(output)) {
   const std::vector<uint32_t>& table = op_->table;
+  for (uint32_t id = 0; id < segment_.replicas(); ++id) replica_ids_.push_back(id);
   if (table.empty() || op_->pattern == Pattern::kPermute) {
-    for (uint32_t member = 0; member < segment_.replicas(); ++member) members_.push_back(member);
+    for (uint32_t id : replica_ids_) members_.push_back(id);
   } else {
     const size_t row = (std::ranges::find(table, replica.id) - table.begin()) / op_->group_size;
     for (uint32_t i = 0; i < op_->group_size; ++i) members_.push_back(table[row * op_->group_size + i]);
@@ -73,43 +74,36 @@ void Exchange::Begin() {
   ours.first_chunk = replica_.chunks_sent % 2;
   ours.is_source = is_source_;
   ours.description.Set(op_->description);
-  Send(0);
+  Send();
 }
 
-bool Exchange::HaveAllArrived() const {
-  for (uint32_t replica = 0; replica < segment_.replicas(); ++replica) {
-    if (segment_.mailbox(replica).progress.load(std::memory_order_acquire) < Target()) return false;
-  }
-  return true;
+bool Exchange::MayAdvance() const {
+  return std::ranges::all_of(awaited(), [&](uint32_t id) {
+    return segment_.mailbox(id).progress.load(std::memory_order_acquire) >= Target();
+  });
 }
 
-Ref<Error> Exchange::Await(bool whole_pod) {
-  SmallVector<uint32_t, 16> all;
-  for (uint32_t replica = 0; whole_pod && replica < segment_.replicas(); ++replica) all.push_back(replica);
-  return replica_.Await(whole_pod ? all : members_, Target(), *this);
-}
-
-void Exchange::Send(size_t offset) {
+void Exchange::Send() {
   std::byte* const chunk = NextChunk();
   if (op_->pattern == Pattern::kAllToAll) {
     for (size_t to = 0; to < members_.size(); ++to) {
-      ForEachRun(
-          op_->input_run, to, members_.size(), offset, BytesAt(offset),
-          [&](size_t at, size_t done, size_t size) { std::memcpy(chunk + to * stride_ + done, input() + at, size); });
+      ForEachRun(op_->input_run, to, members_.size(), offset_, RoundBytes(), [&](size_t at, size_t done, size_t size) {
+        std::memcpy(chunk + to * stride_ + done, input() + at, size);
+      });
     }
   } else if (is_source_) {
-    std::memcpy(chunk, input() + offset, BytesAt(offset));
+    std::memcpy(chunk, input() + offset_, RoundBytes());
   }
   Publish();
 }
 
-// Reduces `bytes` of the round that began at `offset`, from `start` within it, into the output.
-void Exchange::Combine(size_t offset, size_t start, size_t bytes) {
+// Reduces `bytes` of this round, from `start` within it, into the output.
+void Exchange::Combine(size_t start, size_t bytes) {
   SmallVector<void*, 17> operands;
   for (uint32_t member : members_) {
-    operands.push_back(const_cast<std::byte*>(member == replica_.id ? input() + offset : ChunkOf(member)) + start);
+    operands.push_back(const_cast<std::byte*>(member == replica_.id ? input() + offset_ : ChunkOf(member)) + start);
   }
-  operands.push_back(output() + offset + start);
+  operands.push_back(output() + offset_ + start);
   const int64_t count = members_.size();
   const cpu::CombineParameters parameters{output_->meta.dtype, op_->opcode, count,
                                           static_cast<int64_t>(bytes / output_->meta.item_size),
@@ -118,29 +112,35 @@ void Exchange::Combine(size_t offset, size_t start, size_t bytes) {
   op_->combine(&parameters, operands.data(), {});
 }
 
-void Exchange::ScatterReduce(size_t offset, Ref<Error>& error) {
-  const size_t bytes = BytesAt(offset), share = (bytes + 64 * members_.size() - 1) / (64 * members_.size()) * 64;
-  const auto start = [&](size_t position) { return std::min(bytes, position * share); };
-  const auto size = [&](size_t position) { return start(position + 1) - start(position); };
-  Combine(offset, start(position_), size(position_));
-  std::memcpy(NextChunk(), output() + offset + start(position_), size(position_));
+size_t Exchange::ShareStart(size_t position) const {
+  const size_t lines = (RoundBytes() + 63) / 64, lines_each = (lines + members_.size() - 1) / members_.size();
+  return std::min(RoundBytes(), position * lines_each * 64);
+}
+
+void Exchange::ReduceShare() {
+  const size_t start = ShareStart(position_), bytes = ShareStart(position_ + 1) - start;
+  Combine(start, bytes);
+  std::memcpy(NextChunk(), output() + offset_ + start, bytes);
   Publish();
-  if ((error = Await(false))) return;
+}
+
+void Exchange::GatherShares() {
   for (size_t from = 0; from < members_.size(); ++from) {
-    if (from != position_) std::memcpy(output() + offset + start(from), ChunkOf(members_[from]), size(from));
+    const size_t start = ShareStart(from), bytes = ShareStart(from + 1) - start;
+    if (from != position_) std::memcpy(output() + offset_ + start, ChunkOf(members_[from]), bytes);
   }
 }
 
-void Exchange::Receive(size_t offset) {
-  const size_t bytes = BytesAt(offset);
-  if (op_->pattern == Pattern::kReduce) return Combine(offset, 0, bytes);
+void Exchange::Receive() {
+  const size_t bytes = RoundBytes();
+  if (op_->pattern == Pattern::kReduce) return Combine(0, bytes);
   if (op_->pattern == Pattern::kBroadcast || op_->pattern == Pattern::kPermute) {
-    source_ < 0 ? std::memset(output() + offset, 0, bytes) : std::memcpy(output() + offset, ChunkOf(source_), bytes);
+    source_ < 0 ? std::memset(output() + offset_, 0, bytes) : std::memcpy(output() + offset_, ChunkOf(source_), bytes);
     return;
   }
   for (size_t from = 0; from < members_.size(); ++from) {
     const std::byte* piece = ChunkOf(members_[from]) + (op_->pattern == Pattern::kAllToAll ? position_ * stride_ : 0);
-    ForEachRun(op_->output_run, from, members_.size(), offset, bytes,
+    ForEachRun(op_->output_run, from, members_.size(), offset_, bytes,
                [&](size_t at, size_t done, size_t size) { std::memcpy(output() + at, piece + done, size); });
   }
 }
@@ -169,21 +169,26 @@ Ref<Error> Exchange::Disagreement() {
   return Make<Error>(Code::kInvalidArgument, "one member must send, but " + std::to_string(sources) + " do");
 }
 
-Value Exchange::Finish() {
-  Ref<Error> error = step_ ? Ref<Error>() : segment_.breakage();
-  if (!error && !step_) Begin();
-  if (!error) error = Await(true);
-  if (!error) error = Disagreement();
-  for (size_t offset = 0; !error && offset < op_->block_bytes; offset += stride_) {
-    if (offset) {
-      Send(offset);
-      if ((error = Await(false))) break;
-    }
-    is_scattered_ ? ScatterReduce(offset, error) : Receive(offset);
-  }
-  if (!error) return output_;
+void Exchange::Fail(Ref<Error> error) {
   error->message = op_->name + ": " + error->message;
-  return error;
+  outcome = std::move(error);
+}
+
+void Exchange::Advance() {
+  if (!step_) {
+    if (Ref<Error> breakage = segment_.breakage()) return Fail(std::move(breakage));
+    Begin();
+  }
+  while (MayAdvance()) {
+    if (Ref<Error> error = step_ == 1 ? Disagreement() : Ref<Error>()) return Fail(std::move(error));
+    if (is_scattered_ && step_ % 2) {
+      ReduceShare();
+      continue;
+    }
+    is_scattered_ ? GatherShares() : Receive();
+    if ((offset_ += stride_) >= op_->block_bytes) return void(outcome = output_);
+    Send();
+  }
 }
 
 }  // namespace tfrt

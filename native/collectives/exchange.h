@@ -16,31 +16,37 @@ class Exchange {
  public:
   Exchange(Replica& replica, Ref<const Collective> collective, Value input, Ref<Tensor> output);
 
-  // Whether it takes one step, and so cannot wait once all have arrived.
-  bool IsShort() const { return !is_scattered_ && op_->block_bytes <= stride_; }
-  void Begin();
-  bool HaveAllArrived() const;
-  // Begins if need be, and gives the output or the error.
-  Value Finish();
+  // Whether it is over about as soon as a cheap op is, once all have arrived.
+  bool IsShort() const { return op_->block_bytes * (members_.size() - 1) <= kLargestShort; }
+  // Goes as far as it can without waiting. Then it has an outcome, or waits for `awaited` to publish `Target`.
+  void Advance();
+  bool MayAdvance() const;
+  void Fail(Ref<Error> error);
+  std::span<const uint32_t> awaited() const { return step_ == 1 ? replica_ids_ : members_; }
+  uint64_t Target() const { return number << 24 | step_; }
 
   const std::string& name() const { return op_->name; }
   uint64_t number = 0;
   uint32_t failures = 0;
+  Value outcome;  // the output or an error, once it is over
 
  private:
-  void Send(size_t offset);
-  void Receive(size_t offset);
-  void Combine(size_t offset, size_t start, size_t bytes);
-  void ScatterReduce(size_t offset, Ref<Error>& error);
+  static constexpr size_t kLargestShort = 2 << 20;
+
+  void Begin();
+  void Send();
+  void Receive();
+  void Combine(size_t start, size_t bytes);
+  void ReduceShare();
+  void GatherShares();
+  size_t ShareStart(size_t position) const;
   Ref<Error> Disagreement();
   void Publish();
-  Ref<Error> Await(bool whole_pod);
 
-  uint64_t Target() const { return number << 24 | step_; }
   const Announcement& AnnouncementOf(uint32_t replica) const;
   const std::byte* ChunkOf(uint32_t replica) const;
   std::byte* NextChunk();
-  size_t BytesAt(size_t offset) const { return std::min(stride_, op_->block_bytes - offset); }
+  size_t RoundBytes() const { return std::min(stride_, op_->block_bytes - offset_); }
   const std::byte* input() const { return input_.As<Tensor>()->buffer->data(); }
   std::byte* output() const { return output_->buffer->data(); }
 
@@ -49,12 +55,13 @@ class Exchange {
   const Ref<const Collective> op_;
   const Value input_;
   const Ref<Tensor> output_;
-  SmallVector<uint32_t, 16> members_;
+  SmallVector<uint32_t, 16> replica_ids_, members_;
   uint32_t position_;    // ours among them
   int64_t source_ = -1;  // the one replica that we copy from, if any
   bool is_source_;
   bool is_scattered_;  // each member reduces a share, and then all gather the shares
   size_t stride_;      // how much of a block one round moves
+  size_t offset_ = 0;  // where in it this round is
   uint64_t step_ = 0;
 };
 

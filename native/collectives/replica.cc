@@ -94,24 +94,24 @@ Value Replica::Start(std::unique_ptr<Exchange> exchange) {
   exchange->failures = mailbox.failures;
   exchange->number = mailbox.issued + 1;
   mailbox.issued.store(exchange->number, std::memory_order_release);
-  if (is_busy_ || !jobs_.empty() || !exchange->IsShort() || segment->breakage())
-    return Enqueue(std::move(exchange), false);
+  if (is_busy_ || !jobs_.empty() || !exchange->IsShort()) return Enqueue(std::move(exchange), false);
 
   is_busy_ = true;
   lock.unlock();
-  const trace::Scope scope(trace::kDefaultLevel, &exchange->name());
-  exchange->Begin();
-  // The caller may hold the GIL, which another core of this host needs in order to arrive.
-  const bool may_spin = segment->cores == 1 && !ThreadState::Current().is_compute_worker;
-  const auto have_arrived = [&] { return exchange->HaveAllArrived(); };
-  const bool is_ready = may_spin ? Spin(have_arrived) : have_arrived();
-  Value outcome = is_ready ? exchange->Finish() : Value();
+  {
+    const trace::Scope scope(trace::kDefaultLevel, &exchange->name());
+    // The caller may hold the GIL, which another core of this host needs in order to arrive.
+    const bool may_spin = segment->cores == 1 && !ThreadState::Current().is_compute_worker;
+    do {
+      exchange->Advance();
+    } while (!exchange->outcome.IsCounted() && may_spin && Spin([&] { return exchange->MayAdvance(); }));
+  }
   lock.lock();
   is_busy_ = false;
-  if (!is_ready) return Enqueue(std::move(exchange), true);
+  if (!exchange->outcome.IsCounted()) return Enqueue(std::move(exchange), true);
   if (!jobs_.empty() || is_closed_) changed_.notify_all();
   lock.unlock();
-  return outcome;
+  return std::move(exchange->outcome);
 }
 
 // With the lock held.
@@ -149,7 +149,12 @@ void Replica::Work() {
     Value outcome;
     if (job.exchange) {
       const trace::Scope scope(trace::kDefaultLevel, &job.exchange->name());
-      outcome = job.exchange->Finish();
+      Exchange& exchange = *job.exchange;
+      for (exchange.Advance(); !exchange.outcome.IsCounted();) {
+        Ref<Error> error = Await(exchange);
+        error ? exchange.Fail(std::move(error)) : exchange.Advance();
+      }
+      outcome = std::move(exchange.outcome);
     }
     job.exchange.reset();
     lock.lock();
@@ -200,7 +205,9 @@ Ref<Error> Replica::WhyAbsent(uint32_t replica, const Exchange& exchange) {
   return segment->Absence(replica / segment->cores);
 }
 
-Ref<Error> Replica::Await(std::span<const uint32_t> replicas, uint64_t target, const Exchange& exchange) {
+Ref<Error> Replica::Await(const Exchange& exchange) {
+  const std::span<const uint32_t> replicas = exchange.awaited();
+  const uint64_t target = exchange.Target();
   const auto has_arrived = [&](uint32_t replica) {
     return segment->mailbox(replica).progress.load(std::memory_order_acquire) >= target;
   };

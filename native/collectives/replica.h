@@ -29,8 +29,6 @@ class Replica : public Object {
   // Finishes what can soon be finished, and refuses everything after.
   void Close();
 
-  // For Exchange: waits until the replicas have published `target`.
-  Ref<Error> Await(std::span<const uint32_t> replicas, uint64_t target, const Exchange& exchange);
   Ref<Error> BreakAfterFailureOf(uint32_t replica);
 
   const Ref<Segment> segment;
@@ -48,6 +46,8 @@ class Replica : public Object {
   bool Spin(Done done) const;
   Value Enqueue(std::unique_ptr<Exchange> exchange, bool first);
   void Work();
+  // Waits until it may advance, or says why it never will.
+  Ref<Error> Await(const Exchange& exchange);
   Ref<Error> WhyAbsent(uint32_t replica, const Exchange& exchange);
 
   const Options options_;

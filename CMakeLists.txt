@@ -12,7 +12,7 @@ find_package(Threads REQUIRED)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS native/host/*.cc native/executor/*.cc native/collectives/*.cc native/bindings/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS native/host/*.cc native/executor/*.cc native/collectives/*.cc native/records/*.cc native/bindings/*.cc)
 nanobind_add_module(_native NOMINSIZE ${sources} native/cpu/primitive.cc)
 target_include_directories(_native PRIVATE native src/tfrt/include)
 target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})

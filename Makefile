@@ -6,7 +6,7 @@ NATIVE := CMakeLists.txt $(wildcard native/*/* src/tfrt/include/*)
 # Editable, with the build folder kept, so that a change to one C++ file recompiles only that file.
 INSTALL = $(PIP) --no-build-isolation --config-settings=build-dir=build/native --editable
 
-.PHONY: demo test test-wide lint bench clean
+.PHONY: demo test test-wide generated lint bench clean
 .PRECIOUS: $(VENV)/extra-%
 
 demo: $(VENV)/installed
@@ -21,6 +21,11 @@ test-wide: $(VENV)/extra-test
 	$(PIP) --no-build-isolation --no-deps --config-settings=build-dir=build/wide \
 		--config-settings=cmake.define.TFRT_EMULATE_AVX512=ON --editable .
 	$(BIN)/pytest -q tests/backends tests/compiler tests/model; status=$$?; $(MAKE) $(VENV)/installed && exit $$status
+
+# The files that follow from the op registry.
+generated: $(VENV)/installed
+	$(BIN)/python -m tfrt.eager.stubs > src/tfrt/raw_ops.pyi
+	$(BIN)/python -m tfrt.eager.reference > docs/ops.md
 
 lint: $(VENV)/extra-lint
 	$(BIN)/ruff check .

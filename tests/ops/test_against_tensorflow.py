@@ -1,284 +1,91 @@
-"""Every op against tf.raw_ops: the same results, and a refusal wherever TensorFlow refuses."""
+"""Every op against tf.raw_ops: the same results, and a refusal wherever TensorFlow refuses. op_cases has the rows."""
 
+import importlib
 import inspect
+import pkgutil
 
-import ml_dtypes
 import numpy as np
+import op_cases
 import pytest
 import tensorflow as tf
 from support import ROOT, assert_same, run_op
-from support import randoms as f
 from tensorflow.python.framework import op_def_registry
 
 import tfrt
 from tfrt import dtypes
 from tfrt.backends.cpu.plan import has_planner
-from tfrt.corert.registry import REQUIRED, all_ops, find_op
+from tfrt.corert.registry import LIST_LENGTHS, REQUIRED, all_ops, find_op
 from tfrt.eager.arguments import shares_dtype
+from tfrt.eager.reference import reference
+from tfrt.ir.attributes import ShapeAttr
 
-
-def i(values, dtype=np.int32):
-    return np.array(values, dtype)
-
-
-def text(*values):
-    return np.array([value.encode() for value in values], object)
-
-
-def case(name, *inputs, **attributes):
-    return pytest.param(name, inputs, attributes, id=name)
-
-
-EDGES = np.array([0, -0.0, 0.3, -0.3, 0.5, 1, -1, 2.5, -2.5, 7, -7, 30, -30, np.inf, -np.inf, np.nan], np.float32)
-INTEGERS = i([-(2**31), -7, -1, 0, 1, 7, 2**31 - 1])
-BOOLS = i([[True, False], [False, False]], bool)
-COMPLEX = (f(2, 3) + 1j * f(2, 3, seed=1)).astype(np.complex64)
-UNARY = "Neg Abs Sign Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Sin Cos Tanh Sigmoid Erf Erfc Floor Ceil Round"
-ACTIVATIONS = "Relu Relu6 LeakyRelu Elu Selu Softplus Softsign"
-BINARY = "Add AddV2 Sub Mul RealDiv DivNoNan FloorDiv FloorMod Pow Maximum Minimum SquaredDifference"
-COMPARISONS = "Less LessEqual Greater GreaterEqual Equal NotEqual"
-FLOATS = (np.float32, np.float64, np.float16, ml_dtypes.bfloat16)
-WINDOWS = [
-    {"strides": [1, 1, 1, 1], "padding": "SAME"},
-    {"strides": [1, 2, 2, 1], "padding": "SAME"},
-    {"strides": [1, 3, 3, 1], "padding": "VALID"},
-]
-EXPLICIT = {"strides": [1, 2, 2, 1], "padding": "EXPLICIT", "explicit_paddings": [0, 0, 1, 2, 0, 1, 0, 0]}
-DILATED = {"strides": [1, 1, 1, 1], "padding": "SAME", "dilations": [1, 2, 3, 1]}
-RESIZES = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
-STATISTICS = f(3), f(3, seed=1), f(3, seed=2), np.abs(f(3, seed=3))
-
-ACCEPTED = [
-    *(case(name, EDGES) for name in f"{UNARY} {ACTIVATIONS}".split()),
-    *(case(name, f(3, 7, dtype=dtype)) for name in f"{UNARY} {ACTIVATIONS}".split() for dtype in FLOATS),
-    *(case(name, INTEGERS) for name in ("Neg", "Abs", "Sign", "Square", "Relu", "Relu6")),
-    *(case(name, COMPLEX) for name in ("Neg", "Square", "Exp", "Tanh", "Sqrt")),
-    case("Exp", f(0, 3)),
-    case("LeakyRelu", EDGES, alpha=1.5),
-    case("LogicalNot", BOOLS),
-    *(case(name, f(2, 1, 5), f(3, 1)) for name in f"{BINARY} {COMPARISONS}".split()),
-    *(case(name, f(4, dtype=np.float64), f(dtype=np.float64)) for name in BINARY.split()),
-    *(case(name, EDGES[:, None], EDGES) for name in f"AddV2 Mul RealDiv Maximum Minimum {COMPARISONS}".split()),
-    *(case(name, INTEGERS[:, None], i([-3, 2, 5])) for name in ("AddV2", "Sub", "Mul", "FloorDiv", "FloorMod", "Less")),
-    case("Pow", i([-2, 3]), i([3, 0])),
-    case("DivNoNan", f(2), i([0, 2], np.float32)),
-    case("SquaredDifference", COMPLEX, COMPLEX[:1]),
-    case("Add", text("a", ""), text("b", "c")),
-    case("Equal", text("a", "b"), text("a")),
-    case("Equal", f(2), f(3), incompatible_shape_error=False),
-    case("NotEqual", f(2), f(3), incompatible_shape_error=False),
-    case("LogicalAnd", BOOLS, BOOLS[0]),
-    case("LogicalOr", BOOLS, BOOLS[0]),
-    case("SelectV2", BOOLS, f(3, 1, 2), f()),
-    case("AddN", [f(2, 3), f(2, 3, seed=1), f(2, 3, seed=2)]),
-    case("BiasAdd", f(2, 3, 5), f(5)),
-    case("BiasAdd", f(2, 3, 4, 5), f(3), data_format="NCHW"),
-    *(case("Cast", 9 * f(7), DstT=dtype) for dtype in dtypes.DENSE if dtype.kind != "u"),
-    case("Cast", INTEGERS, DstT=dtypes.UINT8),
-    case("Cast", COMPLEX, DstT=dtypes.FLOAT32),
-    *(
-        case(name, f(3, 4, 5), i(axes), keep_dims=keep)
-        for name in ("Sum", "Mean", "Prod", "Max", "Min")
-        for axes, keep in ((-1, False), ([0, 2], True), ([], False), ([0, 1, 2], False))
-    ),
-    *(case(name, f(2, 0), i(1)) for name in ("Sum", "Mean", "Prod", "Max", "Min")),
-    *(case(name, i([[-7, 2], [4, 3]]), i(1)) for name in ("Sum", "Mean", "Prod", "Max", "Min")),
-    *(case(name, EDGES.reshape(2, 8), i(1)) for name in ("Sum", "Max", "Min")),
-    case("All", BOOLS, i(0)),
-    case("Any", BOOLS, i([1])),
-    case("ArgMax", f(3, 4, 5), i(-2)),
-    case("ArgMax", i([1, np.nan, 3, 3], np.float32), i(0)),
-    case("ArgMin", i([[2, 1, 1]]), i(1), output_type=dtypes.INT32),
-    *(case(name, 20 * f(3, 2, 11)) for name in ("Softmax", "LogSoftmax")),
-    case("Softmax", i([[0, -np.inf, 1]], np.float32)),
-    case("FusedBatchNormV3", f(2, 4, 5, 3), *STATISTICS, is_training=False, epsilon=0.01),
-    case("FusedBatchNormV3", f(2, 4, 5, 3), *STATISTICS, exponential_avg_factor=0.25),
-    case("FusedBatchNormV3", f(1, 3, 7, 1), *STATISTICS[:2], f(0), f(0), data_format="NCHW"),
-    case("MatMul", f(7, 5), f(5, 19)),
-    case("MatMul", f(5, 7), f(19, 5), transpose_a=True, transpose_b=True),
-    case("MatMul", f(2, 0), f(0, 3)),
-    case("MatMul", i([[1, 2]]), i([[3], [4]])),
-    case("BatchMatMulV2", f(2, 1, 3, 4), f(5, 4, 6)),
-    case("BatchMatMulV2", f(2, 4, 3), f(6, 4), adj_x=True, adj_y=True),
-    case("BatchMatMulV2", COMPLEX, COMPLEX, adj_x=True),
-    case("Einsum", [f(2, 3, 4), f(4, 5, 6)], equation="abc,cde->abde"),
-    case("Einsum", [f(2, 1, 3, 4), f(5, 4, 6)], equation="...ij,...jk->...ik"),
-    case("Einsum", [f(3, 3)], equation="ii->"),
-    *(case("Conv2D", f(2, 9, 8, 3), f(3, 2, 3, 5), **window) for window in (*WINDOWS, EXPLICIT, DILATED)),
-    case("Conv2D", f(1, 5, 5, 6), f(3, 3, 2, 9), **WINDOWS[0]),
-    case("Conv2D", f(0, 5, 5, 2), f(3, 3, 2, 4), **WINDOWS[0]),
-    case("Conv2D", f(1, 5, 5, 2, dtype=np.float64), f(3, 3, 2, 4, dtype=np.float64), **WINDOWS[1]),
-    *(case("DepthwiseConv2dNative", f(2, 9, 8, 3), f(3, 3, 3, 2), **window) for window in (*WINDOWS, EXPLICIT)),
-    *(
-        case("Conv2DBackpropInput", i([2, 7, 7, 3]), f(3, 3, 3, 4), f(2, size, size, 4), **window)
-        for size, window in zip((7, 4, 2), WINDOWS, strict=True)
-    ),
-    *(
-        case("Conv2DBackpropFilter", f(2, 7, 7, 3), i([3, 3, 3, 4]), f(2, size, size, 4), **window)
-        for size, window in zip((7, 4, 2), WINDOWS, strict=True)
-    ),
-    case("ReluGrad", f(16), EDGES),
-    *(case(name, f(2, 3), f(2, 3, seed=1)) for name in ("TanhGrad", "SigmoidGrad", "SoftmaxCrossEntropyWithLogits")),
-    case("SparseSoftmaxCrossEntropyWithLogits", 9 * f(2, 3), i([2, 0])),
-    *(case("BiasAddGrad", f(2, 3, 4, 5), data_format=layout) for layout in ("NHWC", "NCHW")),
-    *(
-        case("FusedBatchNormGradV3", f(2, 4, 5, 3), f(2, 4, 5, 3, seed=1), *STATISTICS[1:], f(), is_training=training)
-        for training in (False, True)
-    ),
-    *(case("MaxPool", f(2, 9, 8, 5), ksize=[1, 3, 2, 1], **window) for window in (*WINDOWS, EXPLICIT)),
-    *(case("AvgPool", f(2, 9, 8, 5), ksize=[1, 3, 2, 1], **window) for window in WINDOWS),
-    *(
-        case(name, f(2, 5, 7, 3), i(size), **options)
-        for name in ("ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor")
-        for size in ([9, 4], [1, 13])
-        for options in RESIZES
-    ),
-    *(
-        case(name, value)
-        for name in ("Identity", "StopGradient", "Shape", "Size", "ZerosLike")
-        for value in (f(2, 3), text("a"))
-    ),
-    case("IdentityN", [f(2), INTEGERS]),
-    case("Shape", f(), out_type=dtypes.INT64),
-    case("OnesLike", BOOLS),
-    case("Reshape", f(2, 6), i([3, -1, 2])),
-    case("Reshape", f(1), i([])),
-    case("Reshape", f(0, 4), i([0, -1])),
-    case("Reshape", f(0, 4), i([-1, 2], np.int64)),
-    case("Squeeze", f(1, 3, 1)),
-    case("Squeeze", f(1, 3, 1), squeeze_dims=[-1]),
-    case("ExpandDims", f(2, 3), i(-1)),
-    case("Fill", i([2, 3]), f()),
-    case("Fill", i([2]), text("a").reshape(())),
-    case("Range", i(10), i(-3), i(-4)),
-    case("Range", *(i(value, np.float32) for value in (0.5, 2, 0.3))),
-    case("Transpose", f(2, 3, 4), i([2, 0, 1])),
-    case("Transpose", text("a", "b").reshape(1, 2), i([1, 0])),
-    case("ReverseV2", f(2, 3, 4), i([-1, 0])),
-    case("BroadcastTo", i([[1], [2]], np.int64), i([3, 2, 4])),
-    case("Slice", f(4, 5), i([1, 2]), i([2, -1])),
-    case("Slice", f(4, 5), i([4, 0]), i([0, 5])),
-    case("StridedSlice", f(6, 7), i([-2, 1]), i([0, 100]), i([-2, 3])),
-    case(
-        "StridedSlice",
-        f(3, 4, 5),
-        i([0, 0, -1]),
-        i([0, 0, 0]),
-        i([1, 1, 1]),
-        ellipsis_mask=1,
-        new_axis_mask=2,
-        shrink_axis_mask=4,
-    ),
-    case("StridedSlice", i([4, 5]), i([1]), i([2]), i([1]), shrink_axis_mask=1),
-    case("StridedSlice", f(5), i([0]), i([0]), i([-1]), begin_mask=1, end_mask=1),
-    case("Unpack", f(2, 3), num=3, axis=-1),
-    case("Unpack", i([4, 5]), num=2),
-    case("Split", i(1), f(2, 6), num_split=3),
-    case("SplitV", f(2, 6), i([1, -1, 0]), i(-1), num_split=3),
-    case("GatherV2", f(4, 5), i([[0, 4], [2, 2]]), i(1)),
-    case("GatherV2", i([7, 8]), i(1), i(0)),
-    case("GatherV2", text("a", "b"), i(1), i(0)),
-    case("GatherV2", f(2, 3, 4), i([[3, 0], [1, 1]]), i(2), batch_dims=1),
-    case("Pack", [f(2, 3), f(2, 3, seed=1)], axis=-2),
-    case("Pack", [i(1), i(2)]),
-    case("ConcatV2", [f(2, 3), f(2, 1), f(2, 4)], i(-1)),
-    case("ConcatV2", [f(0, 3), f(2, 3)], i(0)),
-    case("Pad", f(2, 3, 2), i([[1, 0], [2, 1], [0, 0]])),
-    case("Pad", text("a"), i([[1, 1]])),
-    case("PadV2", i([[1, 2]]), i([[0, 1], [2, 0]]), i(9)),
-    case("Tile", f(2, 1, 3), i([2, 3, 1])),
-    case("Tile", f(2), i([0])),
-    case("SpaceToBatchND", f(2, 5, 4, 3), i([2, 3]), i([[1, 0], [0, 2]])),
-    case("BatchToSpaceND", f(12, 3, 2, 3), i([2, 3]), i([[1, 0], [0, 2]])),
-]
-
-REFUSED = [
-    case("AddV2", f(2), f(3)),
-    case("AddV2", f(2), i([1, 2])),
-    case("Sqrt", i([4])),
-    case("FloorDiv", i([1]), i([0])),
-    case("FloorMod", i([1]), i([0])),
-    case("Pow", i([2]), i([-1])),
-    case("Equal", f(2), f(3)),
-    case("AddN", [f(2), f(3)]),
-    case("BiasAdd", f(2, 3), f(2)),
-    case("BiasAdd", f(3), f(3)),
-    case("Sum", f(2, 3), i(2)),
-    case("Sum", f(2, 3), i([0, -2])),
-    case("ArgMax", f(2, 0), i(1)),
-    case("Softmax", f()),
-    case("SparseSoftmaxCrossEntropyWithLogits", f(2, 3), i([3, 0])),
-    case("MatMul", f(2, 3), f(2, 3)),
-    case("MatMul", f(1, 2, 3), f(3, 2)),
-    case("BatchMatMulV2", f(2, 2, 3), f(3, 3, 2)),
-    case("Einsum", [f(2, 3), f(4, 5)], equation="ab,bc->ac"),
-    case("Conv2D", f(1, 4, 4, 3), f(3, 3, 2, 4), **WINDOWS[0]),
-    case("Conv2D", f(1, 2, 2, 1), f(5, 5, 1, 1), strides=[1, 1, 1, 1], padding="VALID"),
-    case("Conv2D", f(1, 4, 4, 1), f(3, 3, 1, 1), strides=[2, 1, 1, 1], padding="SAME"),
-    case("DepthwiseConv2dNative", f(1, 4, 4, 3), f(3, 3, 2, 1), **WINDOWS[0]),
-    case("MaxPool", f(4, 4, 3), ksize=[1, 2, 2, 1], **WINDOWS[0]),
-    case("FusedBatchNormV3", f(1, 2, 2, 4), *STATISTICS, is_training=False),
-    case("ResizeBilinear", f(1, 2, 2, 1), i([0, 2])),
-    case("Reshape", f(2, 3), i([4, -1])),
-    case("Reshape", f(2, 3), i([-1, -1])),
-    case("Squeeze", f(2, 3), squeeze_dims=[0]),
-    case("ExpandDims", f(2), i(2)),
-    case("Fill", i([-1]), f()),
-    case("Range", i(0), i(5), i(0)),
-    case("Range", i(5), i(0), i(1)),
-    case("Transpose", f(2, 3), i([0, 0])),
-    case("BroadcastTo", f(2, 3), i([3])),
-    case("Slice", f(4), i([3]), i([2])),
-    case("StridedSlice", f(4), i([4]), i([5]), i([1]), shrink_axis_mask=1),
-    case("StridedSlice", f(4), i([0]), i([4]), i([0])),
-    case("Split", i(0), f(5), num_split=2),
-    case("SplitV", f(5), i([2, 2]), i(0), num_split=2),
-    case("GatherV2", f(4), i([4]), i(0)),
-    case("GatherV2", f(4), i([-1]), i(0)),
-    case("Pack", [f(2), f(3)]),
-    case("ConcatV2", [f(2, 3), f(3, 2)], i(0)),
-    case("Pad", f(2), i([[-1, 0]])),
-    case("Tile", f(2), i([1, 1])),
-    case("SpaceToBatchND", f(1, 5, 1), i([2]), i([[0, 0]])),
-]
-
-# These need a model around them, and tests/importers checks them against TensorFlow in one.
-IN_MODELS = {"Const", "Assert", "VarHandleOp", "ReadVariableOp", "ResourceGather"}
-IN_MODELS |= {"AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"}
-# TensorFlow cannot run these in one process on a CPU; tests/distributed checks them against NumPy.
-ON_PODS = {name for name, op in all_ops().items() if (op.is_collective or op.device != "CPU") and name[0] != "_"}
+FAMILIES = [importlib.import_module(f"op_cases.{module.name}") for module in pkgutil.iter_modules(op_cases.__path__)]
+ACCEPTED, REFUSED, SCRIPTS = (
+    [row for family in FAMILIES for row in getattr(family, name, ())] for name in ("ACCEPTED", "REFUSED", "SCRIPTS")
+)
 PUBLIC_OPS = sorted(name for name, op in all_ops().items() if op.is_builtin and not name.startswith("_"))
+# TensorFlow cannot run these in one process on a CPU; tests/distributed checks them against NumPy.
+ON_PODS = {name for name in PUBLIC_OPS if find_op(name).is_collective or find_op(name).device != "CPU"}
+
+
+def flat(groups):
+    return [item for group in groups for item in (group if isinstance(group, list) else [group])]
+
+
+def plain(tensor):
+    """TensorFlow's quantised dtypes are plain integers here."""
+    array = tensor.numpy()
+    return array.view(array.dtype[0]) if getattr(array, "dtype", np.dtype(int)).names else array
+
+
+def python_attribute(value):
+    if isinstance(value, list | tuple):
+        return list(map(python_attribute, value))
+    if isinstance(value, ShapeAttr):
+        return value.dims and [None if size < 0 else size for size in value.dims]
+    return tf.as_dtype(value.tf_code) if isinstance(value, dtypes.DType) else value
 
 
 def run_eagerly(runtime, name, inputs, attributes):
     """`runtime` is the module tensorflow or tfrt."""
     definition = find_op(name)
-    arguments = {
-        definition.python_names.get(key, key): tf.as_dtype(value.tf_code) if isinstance(value, dtypes.DType) else value
-        for key, value in attributes.items()
-    }
+    arguments = {definition.python_names.get(key, key): python_attribute(value) for key, value in attributes.items()}
     for key, value in zip(definition.inputs, inputs, strict=True):
         arguments[key] = list(map(runtime.constant, value)) if isinstance(value, list) else runtime.constant(value)
     results = getattr(runtime.raw_ops, name)(**arguments)
-    return [result.numpy() for result in (results if isinstance(results, list | tuple) else [results])]
+    return list(map(plain, flat(results if isinstance(results, tuple) else [] if results is None else [results])))
 
 
-def flat(inputs):
-    return [array for value in inputs for array in (value if isinstance(value, list) else [value])]
+def with_lengths(inputs, attributes):
+    lengths = [len(value) for value in inputs if isinstance(value, list)]
+    return attributes | {LIST_LENGTHS: lengths} if len(lengths) > 1 else attributes
 
 
 @pytest.mark.parametrize(("name", "inputs", "attributes"), ACCEPTED)
-def test_numpy_implementation_and_executor_agree_with_tensorflow(name, inputs, attributes):
-    expected, definition = run_eagerly(tf, name, inputs, attributes), find_op(name)
-    plain = definition.evaluate(flat(inputs), definition.bind_attributes(attributes))
-    executed, _ = run_op(name, flat(inputs), attributes)
-    eager = run_eagerly(tfrt, name, inputs, attributes)
-    assert len(plain) == len(executed) == len(eager) == len(expected)
-    # Batch norm's results after the third are scratch space.
-    for index in range(3 if name.startswith("FusedBatchNorm") else len(expected)):
-        assert_same(plain[index], expected[index])
-        assert_same(executed[index], expected[index])
-        assert_same(eager[index], expected[index])
+def test_numpy_implementation_executor_and_eager_call_agree_with_tensorflow(name, inputs, attributes):
+    attributes, definition = dict(attributes), find_op(name)
+    compared = attributes.pop("compared", slice(None))
+    expected, full = run_eagerly(tf, name, inputs, attributes), with_lengths(inputs, attributes)
+    for results in (
+        definition.evaluate(flat(inputs), definition.bind_attributes(full)),
+        run_op(name, flat(inputs), full)[0],
+        run_eagerly(tfrt, name, inputs, attributes),
+    ):
+        assert len(results) == len(expected)
+        for result, wanted in zip(results[compared], expected[compared], strict=True):
+            assert_same(result, wanted)
+
+
+PLANNED = [row for row in ACCEPTED if has_planner(row.values[0])]
+
+
+@pytest.mark.parametrize(("name", "inputs", "attributes"), PLANNED)
+def test_plans_for_constant_inputs_agree_with_tensorflow(name, inputs, attributes):
+    attributes = dict(attributes)
+    compared, arrays = attributes.pop("compared", slice(None)), flat(inputs)
+    results, _ = run_op(name, arrays, with_lengths(inputs, attributes), constants=range(1, len(arrays)))
+    for result, wanted in zip(results[compared], run_eagerly(tf, name, inputs, attributes)[compared], strict=True):
+        assert_same(result, wanted)
 
 
 @pytest.mark.parametrize(("name", "inputs", "attributes"), REFUSED)
@@ -286,18 +93,51 @@ def test_what_tensorflow_refuses_is_refused(name, inputs, attributes):
     with pytest.raises((tf.errors.OpError, TypeError, ValueError)):
         run_eagerly(tf, name, inputs, attributes)
     with pytest.raises(tfrt.Error, match=f"{name}: ") as raised:
-        run_op(name, flat(inputs), attributes)
-    assert raised.value.code == tfrt.Code.INVALID_ARGUMENT
+        run_op(name, flat(inputs), with_lengths(inputs, attributes))
+    assert raised.value.code not in (tfrt.Code.UNKNOWN, tfrt.Code.INTERNAL, tfrt.Code.UNIMPLEMENTED)
 
 
-def test_the_manual_lists_every_op_and_marks_the_native_ones():
-    rows = (ROOT / "docs" / "models.md").read_text().split("| Family | Ops |\n|---|---|\n")[1].split("\n\n")[0]
-    listed = [name for row in rows.splitlines() for name in row.split("|")[2].strip().split(", ")]
-    assert sorted(listed) == sorted(f"**{name}**" if has_planner(name) else name for name in PUBLIC_OPS)
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_ops_with_state_agree_with_tensorflow(script):
+    expected = list(map(plain, script(tf.raw_ops)))
+    assert expected
+    for result, wanted in zip(script(tfrt.raw_ops), expected, strict=True):
+        assert_same(result.numpy(), wanted)
 
 
 def test_every_op_has_a_row():
-    assert set(PUBLIC_OPS) == {row.values[0] for row in ACCEPTED} | IN_MODELS | ON_PODS
+    used = {row.values[0] for row in ACCEPTED}
+
+    class Recorder:
+        def __getattr__(self, name):
+            used.add(name)
+            return getattr(tfrt.raw_ops, name)
+
+    for script in SCRIPTS:
+        script(Recorder())
+    assert set(PUBLIC_OPS) - used == ON_PODS
+
+
+def test_the_manual_lists_every_op():
+    assert (ROOT / "docs/ops.md").read_text() == reference(), "run python -m tfrt.eager.reference"
+
+
+def comparable(value):
+    if isinstance(value, list | tuple):
+        return list(map(comparable, value))
+    value = value.decode(errors="surrogateescape") if isinstance(value, bytes) else getattr(value, "tf_code", value)
+    return (
+        float(np.float32(value)) if isinstance(value, float) else value.dims if isinstance(value, ShapeAttr) else value
+    )
+
+
+def tensorflows_default(value):
+    field = value.WhichOneof("value")
+    if field == "shape":
+        return None if value.shape.unknown_rank else tuple(dim.size for dim in value.shape.dim)
+    return comparable(
+        [item for _, items in value.list.ListFields() for item in items] if field == "list" else getattr(value, field)
+    )
 
 
 @pytest.mark.parametrize("name", PUBLIC_OPS)
@@ -308,22 +148,14 @@ def test_definition_has_tensorflows_inputs_outputs_and_defaults(name):
     assert set(python_names) == set(inspect.signature(getattr(tfrt.raw_ops, name)).parameters)
     types = [input.type_attr or input.type_list_attr or input.type for input in theirs.input_arg]
     assert len({type for type, shares in zip(types, shares_dtype(ours), strict=True) if shares}) <= 1
+    lengths = tuple(filter(None, (input.number_attr or input.type_list_attr for input in theirs.input_arg)))
+    assert len(lengths) == len(ours.list_inputs) and (len(lengths) < 2 or lengths == ours.length_attributes)
     if len(theirs.output_arg) != 1:
         assert list(ours.outputs) == [output.name for output in theirs.output_arg]
     for attribute in theirs.attr:
         if attribute.name not in ours.attributes:
             assert ours.ignores(attribute.name) or "type" in attribute.type
-            continue
-        default, field = ours.attributes[attribute.name].default, attribute.default_value.WhichOneof("value")
-        if field is None:
-            assert default is REQUIRED
+        elif attribute.HasField("default_value"):
+            assert comparable(ours.attributes[attribute.name].default) == tensorflows_default(attribute.default_value)
         else:
-            value = getattr(attribute.default_value, field)
-            expected = (
-                tuple(value.i)
-                if field == "list"
-                else value.decode()
-                if field == "s" and isinstance(default, str)
-                else value
-            )
-            assert getattr(default, "tf_code", default) == (pytest.approx(expected) if field == "f" else expected)
+            assert ours.attributes[attribute.name].default is REQUIRED

@@ -1,9 +1,12 @@
 """The op registry.
 
-An op is defined by its NumPy implementation. Positional parameters are its inputs, of which one may be a
+An op is defined by its NumPy implementation. Positional parameters are its inputs, some of which may be a
 `list[Array]`; keyword-only parameters are its attributes, with TensorFlow's names and defaults, and their annotations
 say what they accept. A stateful op may also take the keyword `request`. Its metadata function takes the same
 arguments, with a Meta for each array, refuses what TensorFlow refuses, and returns a Meta for each result.
+
+An op with several list inputs also has the attribute `list_lengths: Ints`, which its callers fill in. One with a list
+among several outputs has `output_lengths`, and both its functions return a list in that place.
 """
 
 from __future__ import annotations
@@ -11,7 +14,8 @@ from __future__ import annotations
 import enum
 import importlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -26,6 +30,7 @@ from tfrt.ir.types import is_moderate
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
+LIST_LENGTHS = "list_lengths"
 REQUIRED = inspect.Parameter.empty
 KIND_NAMES = {"b": "bool", "i": "signed integer", "u": "unsigned integer", "f": "float", "c": "complex", "S": "string"}
 _ATTRIBUTE_CLASSES: dict[str, type | tuple[type, ...]] = {
@@ -71,6 +76,7 @@ class OpDef:
     kinds: str = ""  # the kinds of dtype that the first input may have; empty for any
     outputs: tuple[str, ...] = ("output",)
     output_count: Callable[[Mapping[str, Any], int], int] | None = None  # from attributes and inputs, for a list
+    output_lengths: Callable[[Mapping[str, Any]], Sequence[int | None]] | None = None  # None for a single tensor
     shape_inputs: tuple[str, ...] = ()
     own_dtype: tuple[str, ...] = ()  # inputs, besides shape inputs, that need not have the dtype of the others
     ignored: Mapping[str, Any] = field(default_factory=dict)  # attributes that make no difference, with their defaults
@@ -98,6 +104,7 @@ class OpDef:
         self.list_inputs = [i for i, p in enumerate(positional) if p.annotation.startswith("list[")]
         self.attributes = {parameter.name: parameter for parameter in parameters if parameter not in positional}
         self._takes_request = self.attributes.pop("request", None) is not None
+        self.private += (LIST_LENGTHS,)
 
     def _error(self, error: Error) -> Error:
         return Error(f"{self.name}: {error.message.removeprefix(f'{self.name}: ')}", error.code)
@@ -124,34 +131,44 @@ class OpDef:
         return bound
 
     def result_count(self, attributes: Mapping[str, Any], input_count: int) -> int:
+        if self.output_lengths:
+            lengths = [1 if length is None else length for length in self.output_lengths(attributes)]
+            return min(lengths) if min(lengths) < 0 else sum(lengths)
         return self.output_count(attributes, input_count) if self.output_count else len(self.outputs)
 
-    def group(self, inputs: Sequence[T]) -> list[T | list[T]]:
-        """Flat inputs as the implementation's arguments."""
-        extra = len(inputs) - len(self.inputs)
-        if extra < -1 or (extra and not self.list_inputs):
-            raise Error(f"{self.name}: the inputs must be ({', '.join(self.inputs)}), but there are {len(inputs)}")
-        if not self.list_inputs:
-            return list(inputs)
-        start, end = self.list_inputs[0], self.list_inputs[0] + extra + 1
-        return [*inputs[:start], list(inputs[start:end]), *inputs[end:]]
+    def group_results(self, results: Sequence[T], attributes: Mapping[str, Any]) -> list[T | list[T]]:
+        """Flat results, as one entry for each output."""
+        if self.output_count:
+            return [list(results)]
+        return _grouped(results, self.output_lengths(attributes)) if self.output_lengths else list(results)
 
-    def shape_input_indices(self, input_count: int) -> list[int]:
-        positions = dict(zip(self.inputs, self.group(range(input_count)), strict=True))
-        return [index for name in self.shape_inputs if isinstance(index := positions[name], int)]
+    def group(self, inputs: Sequence[T], attributes: Mapping[str, Any]) -> list[T | list[T]]:
+        """Flat inputs as the implementation's arguments."""
+        if not self.list_inputs and len(inputs) == len(self.inputs):
+            return list(inputs)
+        spare = len(inputs) - len(self.inputs) + len(self.list_inputs)
+        given = attributes.get(LIST_LENGTHS, (spare,))
+        if len(given) != len(self.list_inputs) or sum(given) != spare or min(given) < 0:
+            raise Error(f"{self.name}: the inputs must be ({', '.join(self.inputs)}), but there are {len(inputs)}")
+        lengths = dict(zip(self.list_inputs, given, strict=True))
+        return _grouped(inputs, [lengths.get(index) for index in range(len(self.inputs))])
+
+    def shape_input_indices(self, input_count: int, attributes: Mapping[str, Any]) -> list[int]:
+        positions = dict(zip(self.inputs, self.group(range(input_count), attributes), strict=True))
+        return _flat([positions[name] for name in self.shape_inputs])
 
     def infer(self, inputs: Sequence[Meta], attributes: Mapping[str, Any]) -> list[Meta] | None:
         """The results' metadata, or None if it cannot be known yet."""
-        indices = self.shape_input_indices(len(inputs)) if self.shape_inputs else ()
+        indices = self.shape_input_indices(len(inputs), attributes) if self.shape_inputs else ()
         if self.metadata is None or any(inputs[index].value is None for index in indices):
             return None
-        arguments = self.group(inputs)
+        arguments = self.group(inputs, attributes)
         try:
             if self.kinds and inputs and inputs[0].dtype.kind not in self.kinds:
                 allowed = " or ".join(KIND_NAMES[kind] for kind in self.kinds)
                 raise Error(f"{self.inputs[0]} must be of a {allowed} dtype, but is {inputs[0]}")
             returned = self.metadata(*arguments, **attributes)
-            results = [returned] if isinstance(returned, Meta) else list(returned)
+            results = [returned] if isinstance(returned, Meta) else _flat(returned)
             for result in results:
                 if not is_moderate(result.shape):
                     raise Error(f"a result of {str(result)[:200]} is beyond the limits", Code.RESOURCE_EXHAUSTED)
@@ -166,13 +183,13 @@ class OpDef:
         expected = self.infer([Meta.of(value) for value in inputs], attributes)
         if self.widens:
             inputs = [value.astype(np.float32) if _is_half(value) else value for value in inputs]
-        arguments, state = self.group(inputs), {"request": request} if self._takes_request else {}
+        arguments, state = self.group(inputs, attributes), {"request": request} if self._takes_request else {}
         try:
             with np.errstate(all="ignore"):
                 returned = self.compute(*arguments, **attributes, **state)
                 if self.is_async:
                     return list(returned)
-                results = list(returned or ()) if self.output_count or len(self.outputs) != 1 else [returned]
+                results = _flat(returned or ()) if self.output_count or len(self.outputs) != 1 else [returned]
                 if expected is None:
                     return [np.asarray(value) if isinstance(value, np.generic) else value for value in results]
                 results = [np.asarray(value, meta.dtype.numpy) for value, meta in zip(results, expected, strict=True)]
@@ -185,8 +202,17 @@ class OpDef:
         return results
 
 
+def _grouped(items: Sequence[T], lengths: Sequence[int | None]) -> list[T | list[T]]:
+    remaining = iter(items)
+    return [next(remaining) if length is None else list(itertools.islice(remaining, length)) for length in lengths]
+
+
+def _flat(groups: Iterable[Any]) -> list[Any]:
+    return [item for group in groups for item in (group if isinstance(group, list) else [group])]
+
+
 def _is_half(value: Array) -> bool:
-    return value.dtype.itemsize == 2 and value.dtype.kind not in "iu"
+    return isinstance(value, np.ndarray) and value.dtype.itemsize == 2 and value.dtype.kind not in "iu"
 
 
 _ops: dict[str, OpDef] = {}

@@ -11,7 +11,7 @@ from typing import Any
 
 from tfrt import _native, dtypes
 from tfrt.backends.cpu.dispatch import make_dispatcher, shared_environment
-from tfrt.corert.registry import KIND_NAMES, REQUIRED, Effect, OpDef
+from tfrt.corert.registry import KIND_NAMES, LIST_LENGTHS, REQUIRED, Effect, OpDef
 from tfrt.eager.arguments import convert_attributes, convert_inputs, shares_dtype
 from tfrt.eager.handle import TensorHandle, handle_of
 from tfrt.eager.operators import Tensor
@@ -57,7 +57,7 @@ class EagerOp:
         """The attributes that were given, all of them, and the numbers of inputs and of results."""
         definition = self.definition
         lengths = [len(arguments[definition.inputs[index]]) for index in definition.list_inputs]
-        given = convert_attributes(definition, arguments)
+        given = convert_attributes(definition, arguments) | ({LIST_LENGTHS: tuple(lengths)} if len(lengths) > 1 else {})
         bound, input_count = definition.bind_attributes(given), len(definition.inputs) + sum(lengths) - len(lengths)
         result_count = definition.result_count(bound, input_count)
         if not 0 <= result_count <= MAX_RESULTS:
@@ -69,18 +69,17 @@ class EagerOp:
         dispatcher = make_dispatcher(self.definition, bound, input_count, shared_environment(cpu_count()), self.name)
         is_single = len(self.definition.outputs) == 1 and not self.definition.output_count
         is_stateful = self.definition.effect is not Effect.NONE or not result_count
-        pack = None if is_single else self.pack
+        pack = None if is_single else functools.partial(self.pack, bound)
         return _native.EagerSite(dispatcher, result_count, is_stateful, not self.definition.is_builtin, pack)
 
     @functools.cached_property
     def _result_class(self) -> Any:
         return collections.namedtuple(self.name.lstrip("_").replace(">", "_"), self.definition.outputs, rename=True)
 
-    def pack(self, results: Sequence[Any]) -> Any:
+    def pack(self, attributes: Mapping[str, Any], results: Sequence[Any]) -> Any:
         """As TensorFlow returns them: None, one tensor, a list or a named tuple."""
-        if self.definition.output_count:
-            return list(results)
-        return self._result_class(*results) if len(results) > 1 else results[0] if results else None
+        outputs = self.definition.group_results(results, attributes)
+        return self._result_class(*outputs) if len(outputs) > 1 else outputs[0] if outputs else None
 
     def parameter_texts(self, annotate: Callable[[str], str] = lambda _: "") -> list[str]:
         """`name=default`, as Python source."""

@@ -28,7 +28,8 @@ def _stub(op: EagerOp) -> str:
     returned, result_class = "TensorHandle" if definition.outputs else "None", ""
     if len(definition.outputs) > 1:
         returned = f"_{op.name}Results"
-        fields = "".join(f"    {name}: TensorHandle\n" for name in definition.outputs)
+        field = "typing.Any" if definition.output_lengths else "TensorHandle"
+        fields = "".join(f"    {name}: {field}\n" for name in definition.outputs)
         result_class = f"class {returned}(NamedTuple):\n{fields}"
     elif definition.output_count:
         returned = "list[TensorHandle]"

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfrt.compiler import graph
 from tfrt.compiler.prune import AWAITED
-from tfrt.corert.registry import OpDef, find_op
+from tfrt.corert.registry import LIST_LENGTHS, OpDef, find_op
 from tfrt.errors import Code, Error
 from tfrt.importers.nodes import Node, by_name, canonical, node_of
 from tfrt.importers.replicated import outline_clusters
@@ -134,7 +135,13 @@ class _Body:
             return operation.results[index]
         names = definition.outputs if definition else self._output_names(self._nodes[name])
         if output_name and len(names) > 1:
-            index += names.index(output_name[0]) if output_name[0] in names else len(operation.results)
+            lengths = (
+                definition.output_lengths(graph.attributes_of(operation))
+                if definition and definition.output_lengths
+                else ()
+            )
+            starts = list(itertools.accumulate((1 if n is None else n for n in lengths or [1] * len(names)), initial=0))
+            index += starts[names.index(output_name[0]) if output_name[0] in names else -1]
         if index >= len(operation.results):
             raise Error(f"'{reference}' is not among the {len(operation.results)} outputs of its node")
         return operation.results[index]
@@ -203,8 +210,11 @@ class _Body:
             attributes.setdefault("container", attrs.StringAttr(b""))
             if attributes.get("shared_name", attrs.StringAttr(b"")) == attrs.StringAttr(b""):
                 attributes["shared_name"] = attrs.StringAttr.of(node.name)
+        if len(definition.list_inputs) > 1:
+            lengths = (node.attr[name] for name in definition.length_attributes)
+            attributes[LIST_LENGTHS] = attrs.from_python([length.i or len(length.list.type) for length in lengths])
         bound = definition.bind_attributes({name: attrs.to_python(value) for name, value in attributes.items()})
-        definition.group(operands)
+        definition.group(operands, bound)
         count = definition.result_count(bound, len(operands))
         if not 0 <= count <= _MAX_OUTPUTS:
             raise Error(f"{node.op}: the number of outputs must be at most {_MAX_OUTPUTS}, but is {count}")

@@ -33,7 +33,7 @@ def _declare_op(name: str) -> Kernel | None:
 
     def bind(site: Site) -> Binding:
         attributes = definition.bind_attributes({key: to_python(value) for key, value in site.attributes.items()})
-        definition.group(site.argument_types)
+        definition.group(site.argument_types, attributes)
         expected = definition.result_count(attributes, len(site.argument_types))
         if expected != len(site.result_types):
             raise Error(f"expects {expected} results, but has {len(site.result_types)}")

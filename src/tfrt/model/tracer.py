@@ -167,7 +167,7 @@ class Tracer:
             return Traced.of_spec(self, values[0], as_dtype(declared).numpy, None)
         is_exact = metas is not None and all(tensor.is_exact for tensor in inputs)
         metas = metas or _examples(op.definition, inputs, bound)
-        return op.pack([Traced(self, value, metas and metas[i], is_exact) for i, value in enumerate(values)])  # type: ignore[arg-type]
+        return op.pack(bound, [Traced(self, value, metas and metas[i], is_exact) for i, value in enumerate(values)])  # type: ignore[arg-type]
 
     def _assume(self, value: Value, meta: Meta, location: Location) -> Traced:
         (assumed,) = self.add(graph.make_op("_Assume", [value], location, dtype=meta.dtype, shape=meta.shape))
@@ -181,7 +181,9 @@ def _examples(definition: OpDef, inputs: Sequence[Traced], attributes: Mapping[s
         return None
     if definition.name in RESHAPES:
         return [Meta(examples[0].dtype, examples[0].shape)]
-    unknown = [index for index in definition.shape_input_indices(len(inputs)) if examples[index].value is None]
+    unknown = [
+        index for index in definition.shape_input_indices(len(inputs), attributes) if examples[index].value is None
+    ]
     for guess in (0, 1):
         for index in unknown:
             dtype, shape = examples[index].dtype, examples[index].shape

@@ -1,18 +1,7 @@
 """TensorFlow's ops, a file for each family. Importing this package registers them."""
 
-from tfrt.ops import (  # noqa: F401
-    assembly,
-    collectives,
-    convolution,
-    elementwise,
-    fused,
-    gradients,
-    image,
-    linalg,
-    losses,
-    normalization,
-    reduction,
-    shape,
-    slicing,
-    state,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -57,7 +57,9 @@ def make_dispatcher(
     label = label.encode(errors="replace").decode()
     site = _OpSite(definition, attributes, environment, label)
     return _native.build_dispatcher(
-        site, definition.shape_input_indices(input_count), f"{label} ({'NumPy' if definition.is_builtin else 'Python'})"
+        site,
+        definition.shape_input_indices(input_count, attributes),
+        f"{label} ({'NumPy' if definition.is_builtin else 'Python'})",
     )
 
 

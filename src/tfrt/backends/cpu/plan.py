@@ -126,7 +126,7 @@ class PlanBuilder:
         label: str,
     ) -> list[View] | None:
         """Plans an op whose metadata function gave `results`. None, with nothing added, if it has no plan."""
-        shape_inputs = definition.shape_input_indices(len(inputs))
+        shape_inputs = definition.shape_input_indices(len(inputs), attributes)
         tensors = [*results, *(view for index, view in enumerate(inputs) if index not in shape_inputs)]
         if definition.name not in _planners:
             return None
@@ -137,7 +137,7 @@ class PlanBuilder:
             return None
         self._label, step_count = label.encode(errors="replace").decode(), len(self._steps)
         try:
-            planned = plan_op(self, results[0], *definition.group(inputs), **attributes)
+            planned = plan_op(self, results[0], *definition.group(inputs, attributes), **attributes)
         except Declined:
             del self._steps[step_count:]
             return None

@@ -1,0 +1,58 @@
+"""Which files an op may read and write. A model is untrusted data; eager code is the user's own."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Sequence
+
+from tfrt import _native, files
+from tfrt.errors import Code, Error
+
+RESOURCE_NAME = "file access"
+
+
+class FileAccess:
+    """A model's: its assets, which were read when it was loaded, and the folders that the caller allows."""
+
+    def __init__(self, allowed_folders: Sequence[str]) -> None:
+        self.assets: dict[bytes, bytes] = {}  # by their paths within the folder `assets`
+        self._allowed = [os.path.realpath(folder) for folder in allowed_folders]
+
+    def __copy__(self) -> FileAccess:
+        return self
+
+    def allows(self, path: str) -> bool:
+        return "\0" not in path and any(is_within(path, folder) for folder in self._allowed)
+
+
+def is_within(path: str, folder: str) -> bool:
+    """With every link followed."""
+    return os.path.commonpath([os.path.realpath(path), os.path.realpath(folder)]) == os.path.realpath(folder)
+
+
+def _permitted(request: _native.Request, path: bytes, verb: str) -> str:
+    access, name = request.resources.get(RESOURCE_NAME), os.fsdecode(path)
+    if access is not None and not access.allows(name):
+        raise Error(
+            f"the model may not {verb} {name!r}; to let it, load it with allow_files=[folder]", Code.PERMISSION_DENIED
+        )
+    return name
+
+
+def read_file(request: _native.Request, path: bytes) -> bytes:
+    """A graph may know an asset by the path that it had on its author's machine."""
+    access = request.resources.get(RESOURCE_NAME)
+    if access is not None and not (access.allows(os.fsdecode(path)) and os.path.isabs(path)):
+        for name in (path.removeprefix(b"assets/"), posixpath.basename(path)):
+            if name in access.assets:
+                return bytes(access.assets[name])
+    return files.read_bytes(_permitted(request, path, "read"))
+
+
+def write_file(request: _native.Request, path: bytes, data: bytes) -> None:
+    name = _permitted(request, path, "write")
+    if "\0" in name:
+        raise Error(f"cannot write {name!r}: a path cannot hold a zero byte")
+    with files.writing(name) as file:
+        file.write(data)

@@ -49,8 +49,9 @@ Plan::Step StepOf(nb::handle row, const std::string& instruction_set) {
 }
 
 Value BuildPlan(const std::string& instruction_set, nb::list inputs, nb::list outputs, nb::list constants,
-                nb::list steps, size_t arena_bytes, const Handle<ArenaPool>& arenas) {
+                nb::list steps, size_t arena_bytes, const Handle<ArenaPool>& arenas, bool is_region) {
   auto plan = Make<Plan>();
+  plan->is_region = is_region;
   for (nb::handle row : inputs) plan->inputs.push_back(MetaOf(row));
   for (nb::handle row : outputs) {
     plan->outputs.push_back(

@@ -81,6 +81,29 @@ struct ReduceParameters {
   double divisor;
 };
 
+enum class TypedOpcode : int64_t {
+  kLess,
+  kLessEqual,
+  kEqual,
+  kNotEqual,
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kMaximum,
+  kMinimum,
+  kSelect,
+  kCast
+};
+
+struct TypedParameters {
+  TypedOpcode opcode;
+  int64_t dtype, result_dtype, rank, shape[kMaxRank], strides[3][kMaxRank], piece, task_pieces;
+};
+
+struct RowsParameters {
+  int64_t outer, limit, row_bytes, count, index_size, task_rows;
+};
+
 // Filled in by the collectives themselves.
 struct CombineParameters {
   uint8_t dtype;

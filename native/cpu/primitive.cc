@@ -1,5 +1,6 @@
 #include "cpu/primitive.h"
 
+#include <cstdio>
 #include <vector>
 
 #include "cpu/flush_denormals.h"
@@ -23,6 +24,12 @@ void RunLoop(const Threads& threads, int64_t count, void (*body)(const void*, in
     static_cast<const Call*>(data)->body(static_cast<const Call*>(data)->context, index);
   };
   threads.queue->ParallelFor(count, count < threads.width ? count : threads.width, run, &call);
+}
+
+void Fail(void* failure, const char* format, long long a, long long b, long long c) {
+  auto& found = *static_cast<Failure*>(failure);
+  found.code = 3;
+  std::snprintf(found.message, sizeof found.message, format, a, b, c);
 }
 
 const InstructionSet* const* SupportedInstructionSets() {

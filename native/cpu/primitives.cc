@@ -3,7 +3,9 @@
 #include "cpu/conv.h"
 #include "cpu/elementwise.h"
 #include "cpu/reduce.h"
+#include "cpu/rows.h"
 #include "cpu/strided.h"
+#include "cpu/typed.h"
 #include "cpu/window.h"
 
 namespace tfrt::cpu {
@@ -27,6 +29,9 @@ constexpr PrimitiveEntry kPrimitives[] = {
     Entry<SoftmaxParameters, Softmax>("softmax"),
     Entry<CopyParameters, Copy>("copy"),
     Entry<CombineParameters, Combine>("combine"),
+    Entry<TypedParameters, Typed>("typed"),
+    Entry<RowsParameters, GatherRows>("gather_rows"),
+    Entry<RowsParameters, SetRow>("set_row"),
     {},
 };
 

@@ -116,7 +116,9 @@ void RunPlanKernel(KernelFrame& frame) {
                                                   plan.inputs[i].Describe() + " that its region was planned for");
   }
   Values results(plan.outputs.size());
-  Finish(frame, results, plan.Run(operands, results, frame.caller.request));
+  Ref<Error> error = plan.Run(operands, results, frame.caller.request);
+  if (error) frame.caller.request.host->Emit(error, {}, false);
+  Finish(frame, results, std::move(error));
 }
 
 }  // namespace tfrt

@@ -85,7 +85,7 @@ Ref<Error> Plan::Run(const Operands& operands, std::span<Value> results, Request
     const auto start = request.profile ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
     step.run(step.parameters.data(), pointers.data(), threads);
     if (request.profile) request.profile->Record(step.label, step.flops, start);
-    if (failure.code) error = ErrorOf(failure, step.label);
+    if (failure.code) error = ErrorOf(failure, is_region ? step.label : step.label.substr(0, step.label.find(' ')));
   }
   if (arena) arenas->Return(std::move(arena));
   return request.IsCancelled() ? Ref<Error>::Share(request.cancellation().As<Error>()) : error;

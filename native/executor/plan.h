@@ -64,6 +64,7 @@ struct Plan : Object {
   std::vector<Output> outputs;
   std::vector<Ref<Buffer>> constants;
   std::vector<Step> steps;
+  bool is_region = false;  // if so, its errors name their nodes, which its own location does not
   size_t arena_bytes = 0;
   Ref<ArenaPool> arenas;
 };

@@ -137,6 +137,7 @@ def build_plan(
     steps: list[Any],
     arena_bytes: int,
     arenas: ArenaPool,
+    is_region: bool,
     /,
 ) -> Value: ...
 def constant_tensor(array: NDArray[Any], /) -> Value: ...

@@ -72,11 +72,11 @@ BY_BEF_CODE = {dtype.bef_code: dtype for dtype in ALL}
 # MLIR's signed integers are stored as its signless ones.
 BY_MLIR = {dtype.mlir: dtype for dtype in ALL} | {f"s{dtype.mlir}": dtype for dtype in ALL if dtype.kind == "i"}
 _BY_TF_CODE = {dtype.tf_code: dtype for dtype in ALL}
-_TF_REFERENCE_OFFSET = 100
+TF_REFERENCE_OFFSET = 100
 
 
 def from_tf_code(code: int) -> DType:
-    dtype = _BY_TF_CODE.get(code % _TF_REFERENCE_OFFSET)
+    dtype = _BY_TF_CODE.get(code % TF_REFERENCE_OFFSET)
     if dtype is None:
         raise Error(f"TensorFlow's data type number {code} is not supported", Code.UNIMPLEMENTED)
     return dtype

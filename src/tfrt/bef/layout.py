@@ -89,10 +89,10 @@ class Cursor:
     def __init__(self, data: bytes | memoryview, complaint: str, position: int = 0) -> None:
         self.data = data
         self.position = position
-        self._complaint = complaint
+        self.complaint = complaint
 
     def fault(self, detail: str) -> Error:
-        return corrupt(f"{self._complaint}: {detail}")
+        return corrupt(f"{self.complaint}: {detail}")
 
     def _overrun(self, count: int) -> Error:
         return self.fault(f"{count} bytes are needed at offset {self.position}, but it ends at {len(self.data)}")

@@ -47,6 +47,11 @@ class SignatureSpec(NamedTuple):
     inputs: Mapping[str, StoredSpec]
     outputs: Mapping[str, StoredSpec]
     traced: bool  # whether the graph was traced for these input shapes, and so may have them built in
+    problems: tuple[str, ...] = ()  # why it cannot run; it then has no function
+
+    def refusal(self, name: str) -> Error:
+        lines = "\n  ".join(self.problems)
+        return Error(f"signature {name!r} uses ops that tfrt does not support:\n  {lines}", Code.UNIMPLEMENTED)
 
 
 class CompiledModel(NamedTuple):
@@ -138,6 +143,7 @@ def read_model(image: memoryview, bef: BefFile) -> CompiledModel:
                 _specs_from_json(spec["inputs"]),
                 _specs_from_json(spec["outputs"]),
                 bool(spec["traced"]),
+                tuple(map(str, spec.get("problems", ()))),
             )
             for name, spec in parsed["signatures"].items()
         }

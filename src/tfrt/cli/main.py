@@ -16,6 +16,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _model = click.argument("path", metavar="MODEL")
 _tags = click.option("--tags", help="Which graph of a SavedModel to use, such as serve,gpu.")
+_fetch = click.option(
+    "--fetch", "fetches", metavar="TENSOR", multiple=True, help="An output of a GraphDef, such as logits:0."
+)
 
 
 def _call_options(command: F) -> F:
@@ -24,6 +27,8 @@ def _call_options(command: F) -> F:
         click.option("--trace", metavar="FILE", help="Write a trace of the run, which Perfetto opens."),
         click.option("--threads", type=click.IntRange(min=1), help="Use at most this many threads."),
         _tags,
+        _fetch,
+        click.option("--allow-files", metavar="FOLDER", multiple=True, help="Let the model read and write there."),
         click.option("--signature", help="The signature, or a program's function."),
         click.option("--inputs", "bundle", metavar="FILE", help="All inputs by name, from a .npz, .json or .csv file."),
         click.option("--input", "assignments", metavar="NAME=VALUE", multiple=True, help=value_help),
@@ -41,7 +46,7 @@ def _tracing(path: str | None) -> contextlib.AbstractContextManager[None]:
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="tfrt")
 def commands() -> None:
-    """Run TensorFlow models without TensorFlow. MODEL is a SavedModel's folder or a compiled .bef file."""
+    """Run TensorFlow models without TensorFlow. MODEL is a SavedModel, a GraphDef or a compiled .bef file."""
 
 
 @commands.command()
@@ -56,6 +61,8 @@ def run(
     tags: str | None,
     threads: int | None,
     trace: str | None,
+    fetches: tuple[str, ...],
+    allow_files: tuple[str, ...],
     output: str | None,
 ) -> None:
     """Run a model, or a .mlir or .bef program, and print a summary of its outputs."""
@@ -70,7 +77,7 @@ def run(
         with _tracing(trace):
             outputs = programs.run_program(path, signature, assignments)
     else:
-        model = load(path, tags=tags, threads=threads)
+        model = load(path, tags, fetches or None, threads, allow_files=allow_files)
         signature = choose_signature(list(model.signatures), signature)
         inputs = read_inputs(model.signatures[signature].inputs, assignments, bundle)
         with _tracing(trace):
@@ -84,13 +91,14 @@ def run(
 @commands.command()
 @_model
 @_tags
-def show(path: str, tags: str | None) -> int:
+@_fetch
+def show(path: str, tags: str | None, fetches: tuple[str, ...]) -> int:
     """Show a model's signatures, and whether its ops are supported."""
     from tfrt.cli import programs
     from tfrt.cli.show import show_model
 
     if not programs.is_program(path):
-        return show_model(path, tags)
+        return show_model(path, tags, fetches or None)
     programs.show_program(path)
     return 0
 
@@ -98,13 +106,14 @@ def show(path: str, tags: str | None) -> int:
 @commands.command()
 @_model
 @_tags
+@_fetch
 @click.option("-o", "--output", required=True, metavar="FILE", help="The .bef file to write.")
-def compile(path: str, tags: str | None, output: str) -> None:
+def compile(path: str, tags: str | None, fetches: tuple[str, ...], output: str) -> None:
     """Compile a model to one .bef file, which runs on any CPU without the model's folder."""
     from tfrt.bef.model_section import write_model
     from tfrt.model.loading import compile_model
 
-    compiled = compile_model(path, tags)
+    compiled = compile_model(path, tags, fetches or None)
     with files.writing(output) as file:
         write_model(compiled, file)
 
@@ -123,6 +132,8 @@ def bench(
     tags: str | None,
     threads: int | None,
     trace: str | None,
+    fetches: tuple[str, ...],
+    allow_files: tuple[str, ...],
     batch: int,
     seconds: float,
     profile: bool,
@@ -133,7 +144,7 @@ def bench(
     from tfrt.model.loading import load
     from tfrt.model.model import choose_signature
 
-    model = load(path, tags=tags, threads=threads)
+    model = load(path, tags, fetches or None, threads, allow_files=allow_files)
     signature = choose_signature(list(model.signatures), signature)
     specs = model.signatures[signature].inputs
     inputs = read_inputs(specs, assignments, bundle)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 
 from tfrt import files
 from tfrt.backends.cpu.plan import has_planner
 from tfrt.bef.model_section import SignatureSpec
-from tfrt.bef.reader import BefFile
+from tfrt.bef.reader import BefFile, BefFunction
 from tfrt.cli.summary import plain
 from tfrt.compiler import graph
 from tfrt.corert.registry import find_op
@@ -17,12 +17,26 @@ from tfrt.kernels.model import PREFIX
 from tfrt.model.loading import compile_imported, compile_model, import_model
 
 
-def _print_signatures(signatures: Mapping[str, SignatureSpec]) -> None:
-    for name, signature in signatures.items():
-        print(f"signature {plain(name)}")
-        for role, specs in (("input ", signature.inputs), ("output", signature.outputs)):
-            for key, spec in specs.items():
-                print(f"  {role} {plain(key)}: {spec.dtype} {shape_text(spec.shape)}")
+def _print_problems(where: str, problems: Sequence[str]) -> None:
+    if problems:
+        print(f"  unsupported ops {where}".rstrip(), *(f"    {plain(line)}" for line in problems), sep="\n")
+
+
+def _print_signature(name: str, signature: SignatureSpec) -> None:
+    print(f"signature {plain(name)}")
+    for role, specs in (("input ", signature.inputs), ("output", signature.outputs)):
+        for key, spec in specs.items():
+            print(f"  {role} {plain(key)}: {spec.dtype or 'any dtype'} {shape_text(spec.shape)}")
+    _print_problems("", signature.problems)
+
+
+def _kernels_within(function: BefFunction, bef: BefFile) -> list[str]:
+    functions, seen = [function], set[int]()
+    for current in functions:
+        regions = {index for kernel in current.kernels for index in kernel.functions} - seen
+        functions += [bef.functions[index] for index in regions]
+        seen |= regions
+    return [kernel.name for current in functions for kernel in current.kernels]
 
 
 def _print_ops(kernels: Iterable[str]) -> None:
@@ -32,18 +46,24 @@ def _print_ops(kernels: Iterable[str]) -> None:
             print(f"  ops {title}: {', '.join(listed)}")
 
 
-def show_model(path: files.StrPath, tags: str | None) -> int:
-    """The exit status is 1 if the model cannot run."""
-    imported = import_model(path, tags)
-    if imported is not None and (unsupported := imported.unsupported()):
-        _print_signatures(imported.signatures)
-        print("unsupported ops", *(f"  {plain(line)}" for line in unsupported), sep="\n")
+def show_model(path: files.StrPath, tags: str | None, outputs: Sequence[str] | None) -> int:
+    """The exit status is 1 if any signature cannot run."""
+    imported = import_model(path, tags, outputs)
+    if imported is not None and not imported.can_run():
+        for name, signature in imported.signatures.items():
+            _print_signature(name, signature)
+        _print_problems("in its initializer", imported.initializer_problems)
         return 1
     compiled = compile_model(path) if imported is None else compile_imported(imported)
-    kernels = {function.name: function.kernels for function in BefFile(compiled.program).functions}
+    bef = BefFile(compiled.program)
+    functions = {function.name: function for function in bef.functions}
     for name, signature in compiled.signatures.items():
-        _print_signatures({name: signature})
-        _print_ops(kernel.name for kernel in kernels.get(signature.function, ()))
-    size = sum(weight.nbytes for weight in compiled.weights)
-    print(f"{len(compiled.weights)} weights, {size:,} bytes; every op is supported")
-    return 0
+        _print_signature(name, signature)
+        if signature.function in functions:
+            _print_ops(_kernels_within(functions[signature.function], bef))
+    size, is_whole = (
+        sum(weight.nbytes for weight in compiled.weights),
+        not any(s.problems for s in compiled.signatures.values()),
+    )
+    print(f"{len(compiled.weights)} weights, {size:,} bytes{'; every op is supported' * is_whole}")
+    return int(not is_whole)

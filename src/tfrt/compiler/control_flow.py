@@ -61,8 +61,8 @@ def keep_results(operation: Operation, positions: Sequence[int]) -> None:
 
 
 def _source(value: Value) -> Value:
-    while value.owner is not None and value.owner.name == "tf.Identity":
-        value = value.owner.operands[0]
+    while value.owner is not None and value.owner.name in ("tf.Identity", "tf.IdentityN"):
+        value = value.owner.operands[value.owner.results.index(value)]
     return value
 
 

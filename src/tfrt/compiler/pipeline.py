@@ -10,6 +10,7 @@ from tfrt.bef.reader import BefFile
 from tfrt.compiler import graph
 from tfrt.compiler.batch_norm import fold_batch_norm
 from tfrt.compiler.control_flow import blocks_within, bypass_unchanged
+from tfrt.compiler.dense_lists import densify_lists
 from tfrt.compiler.fold import Memo, fold_constants
 from tfrt.compiler.fuse_elementwise import fuse_elementwise
 from tfrt.compiler.fuse_producers import fuse_epilogues, fuse_padding, fuse_swish
@@ -21,6 +22,9 @@ from tfrt.corert.meta import Meta
 from tfrt.host.kernels import Environment
 from tfrt.host.loader import load_bef
 from tfrt.ir.core import Operation, functions_of, make_module
+
+# The lists of one recurrent layer give the shapes that those of the next need.
+_MOST_LIST_ROUNDS = 32
 
 
 def flatten(module: Operation) -> None:
@@ -49,7 +53,12 @@ def specialize(function: Operation, arguments: Sequence[Meta], environment: Envi
     """A faster form of a function, which takes only arguments of exactly these dtypes and shapes."""
     function = function.clone({})
     body = function.body
-    metas = fold_constants(body, {}, arguments)
+    memo: Memo = {}
+    metas = fold_constants(body, memo, arguments)
+    for _ in range(_MOST_LIST_ROUNDS):
+        if not densify_lists(body, metas):
+            break
+        metas = fold_constants(body, memo, arguments)
     for block in blocks_within(body):
         for fuse in (fuse_padding, fuse_swish, fuse_epilogues, fuse_elementwise):
             fuse(block, metas)

@@ -31,7 +31,11 @@ def form_regions(
                 continue
             if outputs := [value for value in region.defined if last_use.get(value, -1) >= index]:
                 operations.append(region.to_operation(outputs, len(plans)))
-                plans.append(region.builder.finish([region.views[value] for value in outputs], environment.arenas))
+                plans.append(
+                    region.builder.finish(
+                        [region.views[value] for value in outputs], environment.arenas, is_region=True
+                    )
+                )
                 region = _Region(metas, environment)
             if waits and region.add(operation):
                 continue

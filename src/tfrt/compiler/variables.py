@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tfrt.compiler import graph
 from tfrt.compiler.control_flow import blocks_within
 from tfrt.compiler.prune import prune
+from tfrt.corert.meta import Meta
 from tfrt.ir.attributes import Attribute
 from tfrt.ir.core import Operation, Value, functions_of, substitute
 
@@ -42,6 +43,19 @@ def drop_unused_variables(module: Operation) -> None:
     initializer = functions_of(module)[graph.INITIALIZER].body
     graph.splice(initializer, {operation: () for variable, operation, _ in uses if variable not in needed})
     prune(initializer)
+
+
+def assume_shapes(module: Operation, metas: Mapping[Attribute, Meta | None]) -> None:
+    """What is read from a variable that declares its shape has that shape, so what follows can be specialised."""
+    edits = {}
+    for (_, name), read, _ in _uses(module):
+        if read.name == "tf.ReadVariableOp" and name and (meta := metas.get(name)):
+            plain = graph.make_op("ReadVariableOp", read.operands, read.location)
+            assumed = graph.make_op("_Assume", plain.results, read.location, dtype=meta.dtype, shape=meta.shape)
+            edits[read] = [plain, graph.take_results(assumed, read)]
+    for function in functions_of(module).values():
+        for block in blocks_within(function.body):
+            graph.splice(block, edits)
 
 
 def freeze_variables(module: Operation) -> None:

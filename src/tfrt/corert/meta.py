@@ -28,7 +28,7 @@ class Meta:
     @classmethod
     def of(cls, value: object) -> Meta:
         if not isinstance(value, np.ndarray):
-            return Meta(dtypes.RESOURCE, ())
+            return Meta(getattr(value, "handle_dtype", dtypes.RESOURCE), ())
         return Meta(dtypes.from_numpy(value.dtype), value.shape, value)
 
     @property

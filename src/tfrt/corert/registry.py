@@ -192,12 +192,18 @@ class OpDef:
                 results = _flat(returned or ()) if self.output_count or len(self.outputs) != 1 else [returned]
                 if expected is None:
                     return [np.asarray(value) if isinstance(value, np.generic) else value for value in results]
-                results = [np.asarray(value, meta.dtype.numpy) for value, meta in zip(results, expected, strict=True)]
+                results = [
+                    value if meta.dtype.kind == "O" else np.asarray(value, meta.dtype.numpy)
+                    for value, meta in zip(results, expected, strict=True)
+                ]
         except Error as error:
             raise self._error(error) from error.__cause__
         except MemoryError as error:
             raise Error(f"{self.name}: {error}", Code.RESOURCE_EXHAUSTED) from None
-        if [result.shape for result in results] != [meta.shape for meta in expected]:
+        if any(
+            meta.dtype.kind != "O" and result.shape != meta.shape
+            for result, meta in zip(results, expected, strict=True)
+        ):
             raise Error(f"{self.name}: the results are not of the shapes that its metadata promised", Code.INTERNAL)
         return results
 

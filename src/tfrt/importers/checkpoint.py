@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from tfrt.bef.layout import Cursor
 from tfrt.bef.model_section import crc32c, split_strings
 from tfrt.corert.meta import Array
 from tfrt.errors import Code, Error
-from tfrt.importers import protos
+from tfrt.importers import protos, slices
 from tfrt.importers.table import masked, read_table, varint
 from tfrt.importers.tensors import stored_type
 
@@ -27,13 +29,42 @@ class Checkpoint:
             raise Error(f"'{self._index}' is big-endian, which is not supported", Code.UNIMPLEMENTED)
         self._shard_count: int = header.num_shards
 
-    def read(self, key: bytes) -> Array:
-        name = key.decode(errors="replace")
+    def _entry(self, key: bytes, name: str) -> Any:
         if key not in self._entries:
             raise Error(f"'{self._index}' has no tensor named '{name}'", Code.NOT_FOUND)
-        entry = protos.parse("BundleEntry", self._entries[key], f"the entry for '{name}' in '{self._index}'")
-        if entry.slices:
-            raise Error(f"tensor '{name}' is stored in slices, which is not supported", Code.UNIMPLEMENTED)
+        return protos.parse("BundleEntry", self._entries[key], f"the entry for '{name}' in '{self._index}'")
+
+    def read(self, key: bytes, request: bytes = b"") -> Array:
+        """The whole tensor, or the part that RestoreV2's `shape_and_slices` asks for."""
+        name = key.decode(errors="replace")
+        entry = self._entry(key, name)
+        if not request and not entry.slices:
+            return self._stored(entry, name)
+        dtype, shape = stored_type(entry.dtype, entry.shape)
+        whole = [(0, -1)] * len(shape)
+        expected, extents = slices.parse_request(request) if request else (shape, whole)
+        if expected != shape:
+            raise Error(
+                f"tensor '{name}' has the shape {list(shape)} in '{self._index}', but {list(expected)} is asked for"
+            )
+        wanted, pieces = slices.ranges(extents, shape), []
+        for stored in dict.fromkeys(tuple(slices.extents_of(message)) for message in entry.slices) or [tuple(whole)]:
+            spans = slices.ranges(stored, shape)
+            common = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(wanted, spans, strict=True)]
+            if all(common):
+                array = self._stored(self._entry(slices.slice_key(key, stored), name) if entry.slices else entry, name)
+                if (array.dtype, array.shape) != (dtype.numpy, tuple(map(len, spans))):
+                    raise Error(f"a slice of '{name}' in '{self._index}' is not of its dtype and shape", Code.DATA_LOSS)
+                pieces.append((_within(common, wanted), array[_within(common, spans)]))
+        # Before anything is allocated, since the shape is only a claim.
+        if sum(piece.size for _, piece in pieces) != math.prod(map(len, wanted)):
+            raise Error(f"the slices of '{name}' in '{self._index}' do not add up to it", Code.DATA_LOSS)
+        result = np.full(tuple(map(len, wanted)), b"" if dtype is dtypes.STRING else 0, dtype.numpy)
+        for place, piece in pieces:
+            result[place] = piece
+        return result
+
+    def _stored(self, entry: Any, name: str) -> Array:
         dtype, shape = stored_type(entry.dtype, entry.shape)
         path = f"{self._prefix}.data-{entry.shard_id:05}-of-{self._shard_count:05}"
         complaint = f"tensor '{name}' in '{path}' is truncated or damaged"
@@ -43,6 +74,10 @@ class Checkpoint:
         if len(data) != math.prod(shape) * dtype.size or masked(crc32c(data)) != entry.crc32c:
             raise Error(f"{complaint}: it does not match its size or its checksum", Code.DATA_LOSS)
         return data.view(dtype.numpy).reshape(shape)
+
+
+def _within(part: Sequence[range], whole: Sequence[range]) -> Any:
+    return *(slice(a.start - b.start, a.stop - b.start) for a, b in zip(part, whole, strict=True)), ...
 
 
 def _read_range(path: str, offset: int, size: int, complaint: str) -> Array:

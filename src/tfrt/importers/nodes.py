@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 from tfrt.ir.attributes import Attribute
 
+# The op of a node that only passes its inputs on, even if they are ref variables.
+FORWARD = "(forward)"
 # By name. Each is a NodeDef or a Node.
 Nodes: TypeAlias = dict[str, Any]
 
@@ -65,3 +67,22 @@ def reachable(nodes: Nodes, roots: Iterable[str], feeds: Iterable[str] = ()) -> 
             found[name] = nodes[name]
             pending += nodes[name].input
     return found
+
+
+def kind_of(node: Any) -> str:
+    """Its op, without the prefix of the forms that pass a ref variable on."""
+    return str(node.op).removeprefix("Ref")
+
+
+def in_order(nodes: Nodes) -> list[Any]:
+    """Each after its inputs, as far as there is no cycle."""
+    ordered, seen = [], set[str]()
+    pending = [(name, False) for name in nodes]
+    while pending:
+        name, is_due = pending.pop()
+        if is_due:
+            ordered.append(nodes[name])
+        elif name in nodes and name not in seen:
+            seen.add(name)
+            pending += [(name, True), *((node_of(reference), False) for reference in nodes[name].input)]
+    return ordered

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
+from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message, message_factory
 
+from tfrt import dtypes, files
 from tfrt.errors import Code, Error
 
 # `name number type`. A type is a scalar, a message, `*type` for a list, `{type}` for a map from strings, and `?type`
@@ -14,13 +15,18 @@ from tfrt.errors import Code, Error
 _MESSAGES = {
     "SavedModel": "meta_graphs 2 *MetaGraphDef",
     "MetaGraphDef": """meta_info_def 1 MetaInfoDef, graph_def 2 GraphDef, saver_def 3 SaverDef,
-        collection_def 4 {CollectionDef}, signature_def 5 {SignatureDef}, object_graph_def 7 Opaque""",
+        collection_def 4 {CollectionDef}, signature_def 5 {SignatureDef}, asset_file_def 6 *AssetFileDef""",
     "MetaInfoDef": "tags 4 *string",
     "SaverDef": "filename_tensor_name 1 string, restore_op_name 3 string",
-    "CollectionDef": "node_list 1 NodeList",
+    "CollectionDef": "node_list 1 NodeList, any_list 5 AnyList",
     "NodeList": "value 1 *string",
+    "AnyList": "value 1 *Any",
+    "AssetFileDef": "tensor_info 1 TensorInfo, filename 2 string",
     "SignatureDef": "inputs 1 {TensorInfo}, outputs 2 {TensorInfo}",
-    "TensorInfo": "name 1 string, dtype 2 int32, tensor_shape 3 Shape",
+    "TensorInfo": """name 1 string, dtype 2 DataType, tensor_shape 3 Shape, coo_sparse 4 Sparse,
+        composite_tensor 5 Composite""",
+    "Sparse": "values_tensor_name 1 string, indices_tensor_name 2 string, dense_shape_tensor_name 3 string",
+    "Composite": "components 2 *TensorInfo",
     "GraphDef": "node 1 *NodeDef, library 2 Library, versions 4 Versions",
     "Versions": "producer 1 int32",
     "Library": "function 1 *FunctionDef",
@@ -28,24 +34,28 @@ _MESSAGES = {
     "OpDef": "name 1 string, input_arg 2 *ArgDef, output_arg 3 *ArgDef",
     "ArgDef": "name 1 string",
     "NodeDef": "name 1 string, op 2 string, input 3 *string, attr 5 {AttrValue}",
-    "AttrValue": """list 1 ?ListValue, s 2 ?bytes, i 3 ?int64, f 4 ?float, b 5 ?bool, type 6 ?int32, shape 7 ?Shape,
+    "AttrValue": """list 1 ?ListValue, s 2 ?bytes, i 3 ?int64, f 4 ?float, b 5 ?bool, type 6 ?DataType, shape 7 ?Shape,
         tensor 8 ?Tensor, func 10 ?FunctionName""",
-    "ListValue": """s 2 *bytes, i 3 *int64, f 4 *float, b 5 *bool, type 6 *int32, shape 7 *Shape, tensor 8 *Tensor,
+    "ListValue": """s 2 *bytes, i 3 *int64, f 4 *float, b 5 *bool, type 6 *DataType, shape 7 *Shape, tensor 8 *Tensor,
         func 9 *FunctionName""",
     "FunctionName": "name 1 string",
     "Shape": "dim 2 *Dim, unknown_rank 3 bool",
     "Dim": "size 1 int64",
-    "Tensor": """dtype 1 int32, tensor_shape 2 Shape, tensor_content 4 bytes, float_val 5 *float, double_val 6 *double,
-        int_val 7 *int32, string_val 8 *bytes, scomplex_val 9 *float, int64_val 10 *int64, bool_val 11 *bool,
-        dcomplex_val 12 *double, half_val 13 *int32, uint32_val 16 *uint32, uint64_val 17 *uint64""",
+    "Tensor": """dtype 1 DataType, tensor_shape 2 Shape, tensor_content 4 bytes, float_val 5 *float,
+        double_val 6 *double, int_val 7 *int32, string_val 8 *bytes, scomplex_val 9 *float, int64_val 10 *int64,
+        bool_val 11 *bool, dcomplex_val 12 *double, half_val 13 *int32, uint32_val 16 *uint32,
+        uint64_val 17 *uint64""",
     "BundleHeader": "num_shards 1 int32, endianness 2 int32",
     "BundleEntry": """dtype 1 int32, shape 2 Shape, shard_id 3 int32, offset 4 int64, size 5 int64, crc32c 6 fixed32,
-        slices 7 *Opaque""",
+        slices 7 *Slice""",
+    "Slice": "extent 1 *Extent",
+    "Extent": "start 1 int64, length 2 ?int64",
     "TopologyProto": """mesh_shape 1 *int32, num_tasks 2 int32, num_tpu_devices_per_task 3 int32,
         device_coordinates 4 *int32""",
     "Opaque": "",
 }
-_PACKAGE = "tfrt_import"
+_PACKAGE = "tensorflow"  # by which text names the type of an Any
+_TEXT_NAMES = {"float32": "FLOAT", "float64": "DOUBLE", "float16": "HALF"}
 _Field = descriptor_pb2.FieldDescriptorProto
 
 
@@ -65,7 +75,8 @@ def _add_field(owner: descriptor_pb2.DescriptorProto, name: str, number: int, ty
         _add_field(entry, "value", 2, element)
         element = f"{owner.name}.{entry.name}"
     if element[0].isupper():
-        field.type, field.type_name = _Field.TYPE_MESSAGE, f".{_PACKAGE}.{element}"
+        field.type = _Field.TYPE_ENUM if element == "DataType" else _Field.TYPE_MESSAGE
+        field.type_name = ".google.protobuf.Any" if element == "Any" else f".{_PACKAGE}.{element}"
     else:
         field.type = getattr(_Field, f"TYPE_{element.upper()}")
 
@@ -77,7 +88,15 @@ def _pool() -> descriptor_pool.DescriptorPool:
         owner = file.message_type.add(name=message_name)
         for name, number, type in map(str.split, filter(None, fields.split(","))):
             _add_field(owner, name, int(number), type)
+    data_type = file.enum_type.add(name="DataType")
+    data_type.value.add(name="DT_INVALID", number=0)
+    for dtype in dtypes.ALL:
+        name = f"DT_{_TEXT_NAMES.get(dtype.name, dtype.name.upper())}"
+        data_type.value.add(name=name, number=dtype.tf_code)
+        data_type.value.add(name=f"{name}_REF", number=dtype.tf_code + dtypes.TF_REFERENCE_OFFSET)
+    file.dependency.append(any_pb2.DESCRIPTOR.name)
     pool = descriptor_pool.DescriptorPool()
+    pool.AddSerializedFile(any_pb2.DESCRIPTOR.serialized_pb)
     pool.Add(file)
     return pool
 
@@ -94,3 +113,27 @@ def parse(message_name: str, data: bytes, what: str) -> Any:
     except message.DecodeError:
         raise Error(f"{what} is truncated, damaged or not a {message_name} message", Code.DATA_LOSS) from None
     return parsed
+
+
+class _AnyTypes:
+    """For the text parser: an Any of a type that we do not know holds nothing that we need."""
+
+    def FindMessageTypeByName(self, name: str) -> Any:
+        return _pool().FindMessageTypeByName(name if name == f"{_PACKAGE}.AssetFileDef" else f"{_PACKAGE}.Opaque")
+
+
+def read(message_name: str, path: str) -> Any:
+    """From a binary file, or from text if the name ends in `txt`."""
+    data = files.read_bytes(path)
+    if not path.lower().endswith("txt"):
+        return parse(message_name, data, f"'{path}'")
+    from google.protobuf import text_format
+
+    try:
+        pool: Any = _AnyTypes()
+        return text_format.Parse(
+            files.decode_text(data), message_class(message_name)(), descriptor_pool=pool, allow_unknown_field=True
+        )
+    except (text_format.ParseError, ValueError, RecursionError) as error:
+        problem = "it nests too deeply" if isinstance(error, RecursionError) else str(error)[:300]
+        raise Error(f"'{path}' is not a {message_name} in text form: {problem}", Code.DATA_LOSS) from None

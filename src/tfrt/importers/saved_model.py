@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,43 +13,61 @@ from tfrt.bef.model_section import SignatureSpec, StoredSpec
 from tfrt.compiler import graph
 from tfrt.compiler.prune import prune
 from tfrt.errors import Code, Error
+from tfrt.host.file_access import is_within
 from tfrt.importers import protos
 from tfrt.importers.checkpoint import Checkpoint
 from tfrt.importers.graph_def import GraphImporter
 from tfrt.importers.imported import RESTORE, ImportedModel
+from tfrt.importers.nodes import Node, Nodes, node_of
 from tfrt.importers.tensors import declared_shape
-from tfrt.ir.core import Operation, Value, functions_of, make_function, substitute
+from tfrt.ir.attributes import StringAttr
+from tfrt.ir.core import Block, Operation, Value, functions_of, substitute
+from tfrt.ir.locations import NameLocation
 
 _INIT_SIGNATURE = "__saved_model_init_op"
-_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
+_FILE_READERS = ("tf.InitializeTableFromTextFileV2", "tf.ReadFile")
 
 
 class ImportedSavedModel(ImportedModel):
-    """The graph is read at once, and the checkpoint only by `restore`."""
+    """The graph is read at once, and the checkpoint and the assets only by `restore`."""
 
-    def __init__(self, folder: str, tags: Collection[str] | None) -> None:
-        path = os.path.join(folder, "saved_model.pb")
-        meta_graph = _choose_meta_graph(protos.parse("SavedModel", files.read_bytes(path), f"'{path}'"), tags, path)
+    def __init__(self, graph_file: str, tags: Collection[str] | None, allowed_folders: Sequence[str]) -> None:
+        self._allowed_folders = allowed_folders
+        meta_graph = _choose_meta_graph(protos.read("SavedModel", graph_file), tags, graph_file)
         importer = GraphImporter(meta_graph.graph_def)
+        # Only the model's own files are ever read, whatever names the graph has for them.
+        paths = {asset.tensor_info.name: f"assets/{asset.filename}" for asset in _assets(meta_graph)}
+        for tensor, path in (paths | {meta_graph.saver_def.filename_tensor_name: "variables"}).items():
+            value = graph.tensor_attribute(np.array(path.encode(), object))
+            importer.nodes[node_of(tensor)] = Node(node_of(tensor), "Const", [], attributes={"value": value})
+        functions = [importer.import_subgraph(graph.INITIALIZER, [], [], _initial_targets(meta_graph))]
         signatures: dict[str, SignatureSpec] = {}
-        functions = [_import_initializer(importer, meta_graph)]
         for name, signature in sorted(meta_graph.signature_def.items()):
             if name.startswith("__saved_model_"):
                 continue
-            inputs, outputs = dict(sorted(signature.inputs.items())), dict(sorted(signature.outputs.items()))
-            symbol, traced = f"signature.{name!a}".replace("'", ""), meta_graph.HasField("object_graph_def")
-            signatures[name] = SignatureSpec(symbol, _specs(inputs, name), _specs(outputs, name), traced)
-            feeds, fetches = ([info.name for info in side.values()] for side in (inputs, outputs))
-            functions.append(importer.import_subgraph(symbol, feeds, fetches))
+            signatures[name] = spec = SignatureSpec(f"signature.{name!a}".replace("'", ""), {}, {}, traced=False)
+            try:
+                (feeds, inputs), (fetches, outputs) = (
+                    _tensors(side, importer.nodes) for side in (signature.inputs, signature.outputs)
+                )
+                signatures[name] = spec._replace(inputs=inputs, outputs=outputs)
+                functions.append(importer.import_subgraph(spec.function, feeds, fetches))
+            except Error as error:
+                signatures[name] = signatures[name]._replace(problems=(str(error),))
         if not signatures:
-            raise Error(
-                f"'{path}' has no signatures; export it with model.export() or with signatures=", Code.NOT_FOUND
-            )
-        super().__init__(folder, signatures, functions + importer.import_functions())
+            advice = "export it with model.export() or with signatures="
+            raise Error(f"'{graph_file}' has no signatures; {advice}", Code.NOT_FOUND)
+        super().__init__(os.path.dirname(graph_file) or ".", signatures, functions, importer)
 
     def restore(self) -> None:
-        """Puts the checkpoint's tensors in the place of the ops that would read them."""
         body = functions_of(self.module)[graph.INITIALIZER].body
+        self._restore_checkpoint(body)
+        if any(operation.name in _FILE_READERS for operation in self.module.walk()):
+            body.operations[:0] = self._asset_operations()
+
+    def _restore_checkpoint(self, body: Block) -> None:
+        """Puts the checkpoint's tensors in the place of the ops that would read them."""
         restores = [operation for operation in body.operations if operation.name == RESTORE]
         if not restores:
             return
@@ -58,8 +76,8 @@ class ImportedSavedModel(ImportedModel):
         replacements: dict[Value, Value] = {}
         for restore in restores:
             constants = {
-                result: graph.make_constant(checkpoint.read(key), restore.location)
-                for result, key in zip(restore.results, _keys(restore), strict=False)
+                result: graph.make_constant(checkpoint.read(*request), restore.location)
+                for result, request in zip(restore.results, _requests(restore), strict=False)
                 if result in users
             }
             edits[restore] = list(constants.values())
@@ -68,15 +86,28 @@ class ImportedSavedModel(ImportedModel):
         substitute(body, replacements)
         prune(body)
 
+    def _asset_operations(self) -> Iterator[Operation]:
+        """The files become part of the program. A link that leads out of the folder is not followed."""
+        folder = os.path.join(self.path, "assets")
+        paths = sorted(os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
+        for path in filter(os.path.isfile, paths):
+            if any(is_within(path, allowed) for allowed in (self.path, *self._allowed_folders)):
+                name = os.path.relpath(path, folder)
+                yield (
+                    contents := graph.make_constant(
+                        np.array([files.read_bytes(path)], object).reshape(()), NameLocation(name)
+                    )
+                )
+                yield Operation("tf._Asset", contents.results, (), {"path": StringAttr(os.fsencode(name))})
 
-def _keys(restore: Operation) -> list[bytes]:
+
+def _requests(restore: Operation) -> list[tuple[bytes, bytes]]:
+    """The name of each tensor, and which part of it is wanted."""
     constants = [graph.constant_of(operand) for operand in restore.operands[1:]]
     lists = [array.tolist() for array in constants if array is not None and array.dtype.kind == "O" and array.ndim == 1]
-    if len(lists) != 2 or len(lists[0]) < len(restore.results):
+    if len(lists) != 2 or min(map(len, lists)) < len(restore.results):
         raise Error("RestoreV2: each tensor must have a constant name", location=restore.location)
-    if any(lists[1]):
-        raise Error("RestoreV2: restoring slices of tensors is not supported", Code.UNIMPLEMENTED, restore.location)
-    return list(lists[0])
+    return list(zip(*lists, strict=False))
 
 
 def _choose_meta_graph(saved_model: Any, tags: Collection[str] | None, path: str) -> Any:
@@ -92,30 +123,47 @@ def _choose_meta_graph(saved_model: Any, tags: Collection[str] | None, path: str
     raise Error(f"'{path}' has no graph with the tags {sorted(wanted)}, only with {present}", Code.NOT_FOUND)
 
 
-def _specs(infos: Mapping[str, Any], signature: str) -> dict[str, StoredSpec]:
-    specs = {}
-    for name, info in infos.items():
-        dtype, shape = dtypes.from_tf_code(info.dtype) if info.name else None, declared_shape(info.tensor_shape)
-        if dtype is None or dtype.kind in "Oq":
-            raise Error(
-                f"'{name}' of signature '{signature}' is not a dense tensor, which is not supported", Code.UNIMPLEMENTED
-            )
-        specs[name] = StoredSpec(dtype, shape)
-    return specs
+def _tensors(infos: Mapping[str, Any], nodes: Nodes) -> tuple[list[str], dict[str, StoredSpec]]:
+    """The graph's names for one side of a signature, and its specs. A sparse tensor is three."""
+    names, specs = [], {}
+    for key, info in sorted(infos.items()):
+        shape = declared_shape(info.tensor_shape)
+        parts = [(key, info.name, info.dtype, shape)]
+        if info.HasField("coo_sparse"):
+            sparse, rank, index = info.coo_sparse, None if shape is None else len(shape), dtypes.INT64.tf_code
+            parts = [
+                (f"{key}.indices", sparse.indices_tensor_name, index, (None, rank)),
+                (f"{key}.values", sparse.values_tensor_name, info.dtype, (None,)),
+                (f"{key}.dense_shape", sparse.dense_shape_tensor_name, index, (rank,)),
+            ]
+        elif info.HasField("composite_tensor"):
+            parts = [
+                (f"{key}_{index}" if index else key, part.name, part.dtype, declared_shape(part.tensor_shape))
+                for index, part in enumerate(info.composite_tensor.components)
+            ]
+        for part_key, name, code, part_shape in parts:
+            # A signature can misreport a dtype, but a placeholder cannot.
+            node = nodes.get(node_of(name))
+            dtype = dtypes.from_tf_code(node.attr["dtype"].type if node and node.op == "Placeholder" else code)
+            if dtype.kind == "O":
+                raise Error(f"'{key}' is a {dtype} tensor, which cannot enter or leave a model", Code.UNIMPLEMENTED)
+            names.append(name)
+            specs[part_key] = StoredSpec(dtypes.from_numpy(dtype.numpy), part_shape)
+    return names, specs
 
 
-def _import_initializer(importer: GraphImporter, meta_graph: Any) -> Operation:
-    """The saver's restore op, then the init op."""
-    saver = meta_graph.saver_def
-    targets = [saver.restore_op_name] if saver.restore_op_name else []
+def _assets(meta_graph: Any) -> list[Any]:
+    collected = meta_graph.collection_def["saved_model_assets"].any_list.value
+    return [
+        *meta_graph.asset_file_def,
+        *(protos.parse("AssetFileDef", item.value, "an asset's entry") for item in collected),
+    ]
+
+
+def _initial_targets(meta_graph: Any) -> list[str]:
+    """The saver's restore op, then the init op, which hides in one of four places."""
+    targets = [meta_graph.saver_def.restore_op_name] if meta_graph.saver_def.restore_op_name else []
     if _INIT_SIGNATURE in meta_graph.signature_def:
-        targets += [info.name for info in meta_graph.signature_def[_INIT_SIGNATURE].outputs.values()]
-    else:
-        listed = (meta_graph.collection_def[name] for name in _INIT_COLLECTIONS if name in meta_graph.collection_def)
-        targets += next((collection.node_list.value for collection in listed), [])
-    body = importer.import_subgraph(graph.INITIALIZER, [saver.filename_tensor_name], [], targets).body
-    # Only the model's own checkpoint is ever read, whatever name the graph asks for.
-    filename = graph.make_constant(np.array(b"variables", object), body.operations[-1].location)
-    substitute(body, {body.arguments.pop(): filename.results[0]})
-    body.operations.insert(0, filename)
-    return make_function(graph.INITIALIZER, body, [graph.SYNC])
+        return targets + [info.name for info in meta_graph.signature_def[_INIT_SIGNATURE].outputs.values()]
+    listed = (meta_graph.collection_def[name].node_list.value for name in _INIT_COLLECTIONS)
+    return targets + list(next(filter(None, listed), []))

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from tfrt.bef.layout import Cursor
 from tfrt.bef.model_section import crc32c
-from tfrt.errors import Code, Error
+from tfrt.importers import snappy
 
 _MAGIC = 0xDB4775248B80FB57
 _FOOTER_SIZE = 48
+_PLAIN, _SNAPPY = 0, 1
 _MAX_KEY_BYTES = 1 << 16
 
 
@@ -48,9 +49,10 @@ def _block(file: Cursor, handle: Cursor) -> bytes:
     block = file.take(size + 1)
     if masked(crc32c(block)) != file.unsigned(4):
         raise file.fault(f"the block at offset {offset} does not match its checksum")
-    if block[-1] != 0:
-        raise Error("checkpoints with a compressed index are not supported", Code.UNIMPLEMENTED)
-    return block[:-1]
+    if block[-1] not in (_PLAIN, _SNAPPY):
+        raise file.fault(f"the block at offset {offset} has compression number {block[-1]}")
+    contents = Cursor(block[:-1], file.complaint)
+    return snappy.decompress(contents, varint(contents)) if block[-1] == _SNAPPY else block[:-1]
 
 
 def _entries(block: bytes, complaint: str) -> Iterator[tuple[bytes, bytes]]:

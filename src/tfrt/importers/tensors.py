@@ -42,6 +42,7 @@ def declared_shape(shape: Any) -> tuple[int | None, ...] | None:
 def stored_type(dtype_code: int, shape_proto: Any) -> tuple[dtypes.DType, Ints]:
     """The dtype and shape of a tensor that a file holds."""
     dtype, shape = dtypes.from_tf_code(dtype_code), partial_shape(shape_proto)
+    dtype = dtypes.from_numpy(dtype.numpy) if dtype.kind == "q" else dtype
     if dtype not in dtypes.DENSE and dtype is not dtypes.STRING:
         raise Error(f"stored tensors of dtype {dtype} are not supported", Code.UNIMPLEMENTED)
     if shape is None or -1 in shape or not is_moderate(shape):

@@ -1,90 +1,92 @@
-"""Opening a model: recognising what a path holds, and compiling it if it is not compiled yet."""
+"""Opening a model, and compiling it if it is not compiled yet."""
 
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from tfrt import files
-from tfrt.bef import layout
 from tfrt.bef.model_section import CompiledModel, read_image, read_model
 from tfrt.bef.reader import BefFile
 from tfrt.compiler.lowering import lower
 from tfrt.compiler.pipeline import optimize
 from tfrt.errors import Code, Error
 from tfrt.host.context import cpu_count
+from tfrt.host.file_access import FileAccess
 from tfrt.model.model import Model
+from tfrt.model.paths import Kind, identify
 
 if TYPE_CHECKING:
     from tfrt.importers.imported import ImportedModel
 
-_GRAPH_FILE = "saved_model.pb"
+Tags = Collection[str] | str | None
 
 
 def load(
     path: files.StrPath,
-    tags: Collection[str] | str | None = None,
+    tags: Tags = None,
     outputs: Sequence[str] | None = None,
     threads: int | None = None,
     device: str = "cpu",
+    *,
+    allow_files: Sequence[files.StrPath] = (),
 ) -> Model:
-    """Opens a SavedModel's folder, or a `.bef` file from `tfrt compile`.
+    """Opens a SavedModel, a GraphDef whose `outputs` are named, or a `.bef` file from `tfrt compile`.
 
     `tags` chooses among a SavedModel's graphs; the default is the one tagged `serve`, or the only one. `threads` caps
-    how many threads one run uses.
+    how many threads one run uses. The model may read its own assets, and read and write in the folders `allow_files`.
     """
     if device != "cpu":
         raise Error(f"there is no device {device!r}; the only one is 'cpu'", Code.NOT_FOUND)
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise Error(f"threads must be a positive integer or None, but is {threads!r}")
-    return Model(compile_model(path, tags, outputs), min(threads or cpu_count(), cpu_count()), os.fspath(path))
+    if not isinstance(allow_files, list | tuple) or not all(
+        isinstance(item, str | os.PathLike) for item in allow_files
+    ):
+        raise Error(f"allow_files must be a list of folders, but is {allow_files!r:.80}")
+    folders = list(map(os.fsdecode, allow_files))
+    compiled = compile_model(path, tags, outputs, folders)
+    for name, signature in compiled.signatures.items():
+        if signature.problems:
+            warnings.warn(signature.refusal(name).message, RuntimeWarning, stacklevel=2)
+    return Model(compiled, min(threads or cpu_count(), cpu_count()), os.fsdecode(path), access=FileAccess(folders))
 
 
-def _saved_model_folder(path: files.StrPath) -> str | None:
-    """The folder, if the path is a SavedModel or its graph file. None if it is some other file."""
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"path must be a string or a path, but is of type {type(path).__name__}")
-    path = os.fspath(path)
-    if not os.path.isdir(path):
-        return os.path.dirname(path) if os.path.basename(path) == _GRAPH_FILE else None
-    if not os.path.exists(os.path.join(path, _GRAPH_FILE)):
-        raise Error(f"'{path}' is not a SavedModel: it has no {_GRAPH_FILE}", Code.NOT_FOUND)
-    return path
+def _names(value: object, what: str) -> list[str]:
+    if isinstance(value, str) or not isinstance(value, Collection) or not all(isinstance(name, str) for name in value):
+        raise Error(f"{what} must be a list of strings, but is {value!r:.80}")
+    return list(value)
 
 
 def import_model(
-    path: files.StrPath, tags: Collection[str] | str | None, outputs: Sequence[str] | None = None
+    path: files.StrPath, tags: Tags, outputs: Sequence[str] | None = None, allowed_folders: Sequence[str] = ()
 ) -> ImportedModel | None:
-    """None if the path is neither a SavedModel nor, with `outputs`, a GraphDef."""
-    tags = tags.split(",") if isinstance(tags, str) else tags
-    if tags is not None and not (isinstance(tags, Collection) and all(isinstance(tag, str) for tag in tags)):
-        raise Error(f"tags must be strings, but is {tags!r}")
-    folder = _saved_model_folder(path)
-    if outputs is not None:
-        if (
-            folder is not None
-            or isinstance(outputs, str)
-            or not outputs
-            or not all(name and isinstance(name, str) for name in outputs)
-        ):
-            raise Error(
-                f"outputs= is a list of tensors' names, for a GraphDef file, but is {outputs!r:.80} for '{path}'"
-            )
+    """None if it is compiled already."""
+    tags = None if tags is None else _names(tags.split(",") if isinstance(tags, str) else tags, "tags")
+    kind, file = identify(path, outputs is not None)
+    if outputs is not None and kind is not Kind.GRAPH_DEF:
+        raise Error(f"outputs= is for GraphDef files; the signatures of '{file}' name its own")
+    # The importers are imported here, so that opening a compiled model never loads protobuf.
+    if kind is Kind.GRAPH_DEF:
         from tfrt.importers.frozen_graph import import_frozen_graph
 
-        return import_frozen_graph(os.fspath(path), outputs)
-    if folder is None:
-        return None
-    # Imported here, so that opening a compiled model never loads protobuf.
-    from tfrt.importers.saved_model import ImportedSavedModel
+        return import_frozen_graph(file, _names(outputs or (), "outputs"))
+    if kind is Kind.SAVED_MODEL:
+        from tfrt.importers.saved_model import ImportedSavedModel
 
-    return ImportedSavedModel(folder, tags)
+        return ImportedSavedModel(file, tags, allowed_folders)
+    return None
 
 
 def compile_imported(imported: ImportedModel) -> CompiledModel:
-    if unsupported := imported.unsupported():
-        lines = "\n  ".join(unsupported)
+    if not imported.can_run():
+        problems = [
+            *imported.initializer_problems,
+            *(line for s in imported.signatures.values() for line in s.problems),
+        ]
+        lines = "\n  ".join(dict.fromkeys(problems))
         raise Error(f"'{imported.path}' uses ops that tfrt does not support:\n  {lines}", Code.UNIMPLEMENTED)
     imported.restore()
     optimize(imported.module)
@@ -92,17 +94,14 @@ def compile_imported(imported: ImportedModel) -> CompiledModel:
 
 
 def compile_model(
-    path: files.StrPath, tags: Collection[str] | str | None = None, outputs: Sequence[str] | None = None
+    path: files.StrPath, tags: Tags = None, outputs: Sequence[str] | None = None, allowed_folders: Sequence[str] = ()
 ) -> CompiledModel:
-    imported = import_model(path, tags, outputs)
-    return _read_compiled(os.fspath(path)) if imported is None else compile_imported(imported)
+    imported = import_model(path, tags, outputs, allowed_folders)
+    return _read_compiled(os.fsdecode(path)) if imported is None else compile_imported(imported)
 
 
 def _read_compiled(path: str) -> CompiledModel:
     with files.reading(path) as file:
-        if file.read(2) != layout.MAGIC:
-            raise Error(f"'{path}' is not a model: expected a SavedModel's folder, or a .bef file from `tfrt compile`")
-        file.seek(0)
         image = read_image(file)
     try:
         return read_model(image, BefFile(image))

@@ -23,6 +23,7 @@ from tfrt.corert.meta import Array, Meta
 from tfrt.corert.spec import TensorSpec, shape_fits, shape_text
 from tfrt.errors import Code, Error, from_memory_error
 from tfrt.host.context import default_host
+from tfrt.host.file_access import RESOURCE_NAME, FileAccess
 from tfrt.host.kernels import Environment
 from tfrt.host.loader import load_bef
 from tfrt.host.run_counts import counts_for
@@ -108,8 +109,7 @@ class _Runner:
         return None
 
     def _check_traced_shapes(self, shapes: Shapes) -> None:
-        """TensorFlow 1 signatures can misreport shapes, so there the ops decide. A traced graph was made for its
-        shapes, and broadcasting could turn others into a wrong answer without any op failing."""
+        """Signatures can misreport shapes, so the ops decide. Only our own traces are sure to have theirs built in."""
         if self._spec.traced and (problem := self._mismatch(shapes)):
             raise Error(problem)
         self._accepted_shapes = shapes
@@ -126,7 +126,12 @@ class Model:
     """A model that `tfrt.load` has opened. Any number of threads may run it at once."""
 
     def __init__(
-        self, compiled: CompiledModel, threads: int, name: str, resources: _native.Resources | None = None
+        self,
+        compiled: CompiledModel,
+        threads: int,
+        name: str,
+        resources: _native.Resources | None = None,
+        access: FileAccess | None = None,
     ) -> None:
         self._name = name
         bef, environment = BefFile(compiled.program), Environment(compiled.weights, threads=threads)
@@ -136,18 +141,23 @@ class Model:
         self._launcher = Launcher(bef)
         self._resources = resources or _native.Resources()
         self._mirrors: Mirrors | None = None
+        if access:
+            self._resources.setdefault(RESOURCE_NAME, access)
         for outcome in functions[INITIALIZER].call(self._new_request(), [], _WAIT):
             if isinstance(outcome, Error):
                 raise outcome
 
-        if resources is None and self._resources.items():
+        if access and len(self._resources.items()) > 1:
             self._mirrors = Mirrors(self._resources)
         sources = functions_of(lift(bef, compiled.weights))
         self._runners: dict[str | None, _Runner] = {}
+        self._refusals = {name: spec for name, spec in compiled.signatures.items() if spec.problems}
         for name, spec in compiled.signatures.items():
+            if spec.problems:
+                continue
             specializer = functools.partial(_specialize, sources[spec.function], spec, environment)
             self._runners[name] = _Runner(self._name, name, spec, Forms(functions[spec.function], specializer))
-        if DEFAULT_SIGNATURE in self._runners or len(self._runners) == 1:
+        if DEFAULT_SIGNATURE in self._runners or len(self._runners) == len(compiled.signatures) == 1:
             self._runners[None] = self._runners[choose_signature(list(compiled.signatures), None)]
             self._runners[None].prepare_likeliest_shapes()
         self._signatures = MappingProxyType({name: _public(spec) for name, spec in compiled.signatures.items()})
@@ -164,7 +174,8 @@ class Model:
     def _runner(self, signature: str | None) -> _Runner:
         runner = self._runners.get(signature) if signature is None or isinstance(signature, str) else None
         if runner is None:
-            choose_signature(list(self._signatures), signature)
+            if (name := choose_signature(list(self._signatures), signature)) in self._refusals:
+                raise self._refusals[name].refusal(name)
             raise Error("the model is closed", Code.FAILED_PRECONDITION)
         return runner
 
@@ -225,6 +236,8 @@ def _check_functions(bef: BefFile, signatures: Mapping[str, SignatureSpec]) -> N
         for function in bef.functions
         if function.name
     }
-    expected = {spec.function: (len(spec.inputs), len(spec.outputs)) for spec in signatures.values()}
+    expected = {
+        spec.function: (len(spec.inputs), len(spec.outputs)) for spec in signatures.values() if not spec.problems
+    }
     if not bef.has_optional_sections or counts.get(INITIALIZER, (1,))[0] or expected.items() - counts.items():
         raise corrupt("the model's program does not have the functions that its signatures name")

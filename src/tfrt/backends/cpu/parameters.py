@@ -112,3 +112,32 @@ class Copy(ctypes.Structure):
         ("target_strides", _Dims),
         ("task_rows", _Int),
     )
+
+
+class TypedOpcode(enum.IntEnum):
+    LESS = 0
+    LESS_EQUAL = enum.auto()
+    EQUAL = enum.auto()
+    NOT_EQUAL = enum.auto()
+    ADD = enum.auto()
+    SUBTRACT = enum.auto()
+    MULTIPLY = enum.auto()
+    MAXIMUM = enum.auto()
+    MINIMUM = enum.auto()
+    SELECT = enum.auto()
+    CAST = enum.auto()
+
+
+class Typed(ctypes.Structure):
+    _fields_ = (
+        *_ints("opcode", "dtype", "result_dtype", "rank"),  # `dtype` is that of the last input
+        ("shape", _Dims),
+        ("strides", _Dims * 3),
+        *_ints("piece", "task_pieces"),  # rows are cut into pieces of that many elements
+    )
+
+
+class Rows(ctypes.Structure):
+    """`count` indices, of `index_size` bytes each, into the middle axis of [outer, limit, row]."""
+
+    _fields_ = _ints("outer", "limit", "row_bytes", "count", "index_size", "task_rows")

@@ -128,22 +128,18 @@ class PlanBuilder:
         """Plans an op whose metadata function gave `results`. None, with nothing added, if it has no plan."""
         shape_inputs = definition.shape_input_indices(len(inputs), attributes)
         tensors = [*results, *(view for index, view in enumerate(inputs) if index not in shape_inputs)]
-        if definition.name not in _planners:
-            return None
-        plan_op, any_dtype, any_size = _planners[definition.name]
-        if not all((t.size or any_size) and t.dtype in dtypes.DENSE for t in tensors):
-            return None
-        if not any_dtype and any(tensor.dtype is not dtypes.FLOAT32 for tensor in tensors):
-            return None
         self._label, step_count = label.encode(errors="replace").decode(), len(self._steps)
-        try:
-            planned = plan_op(self, results[0], *definition.group(inputs, attributes), **attributes)
-        except Declined:
-            del self._steps[step_count:]
-            return None
-        return [planned] if isinstance(planned, View) else list(planned)
+        for plan_op, any_dtype, any_size in _planners.get(definition.name, ()):
+            allowed = dtypes.DENSE if any_dtype else (dtypes.FLOAT32,)
+            try:
+                if all((tensor.size or any_size) and tensor.dtype in allowed for tensor in tensors):
+                    planned = plan_op(self, results[0], *definition.group(inputs, attributes), **attributes)
+                    return [planned] if isinstance(planned, View) else list(planned)
+            except Declined:
+                del self._steps[step_count:]
+        return None
 
-    def finish(self, outputs: Sequence[View], arenas: _native.ArenaPool) -> _native.Value:
+    def finish(self, outputs: Sequence[View], arenas: _native.ArenaPool, is_region: bool = False) -> _native.Value:
         # The native plan numbers its spaces: the arena, the inputs, the outputs, the constants.
         inputs = {view.buffer: index for index, view in enumerate(self._inputs)}
         spaces = {buffer: 1 + index for buffer, index in inputs.items()}
@@ -174,7 +170,9 @@ class PlanBuilder:
             for step in self._steps
         ]
         input_rows, arrays = list(map(meta_row, self._inputs)), [buffer.constant for buffer in constants]
-        return _native.build_plan(self.instruction_set.name, input_rows, output_rows, arrays, steps, arena_size, arenas)
+        return _native.build_plan(
+            self.instruction_set.name, input_rows, output_rows, arrays, steps, arena_size, arenas, is_region
+        )
 
     def _place_temporaries(
         self, placed: Mapping[Buffer, int], last_use: Mapping[Buffer, int], spare: Mapping[Buffer, list[Buffer]]
@@ -196,14 +194,19 @@ def meta_row(meta: Meta) -> MetaRow:
     return meta.dtype.bef_code, meta.dtype.size, meta.shape
 
 
-_planners: dict[str, tuple[Callable[..., View | Sequence[View]], bool, bool]] = {}
+_planners: dict[str, list[tuple[Callable[..., View | Sequence[View]], bool, bool]]] = {}
 
 
 def planner(*names: str, any_dtype: bool = False, any_size: bool = False) -> Callable[[F], F]:
-    """Registers a planner. It sees only float32 unless `any_dtype` is set, and no empty tensor unless `any_size` is."""
+    """Registers a planner. An op may have several, and those for float32 are tried first.
+
+    It sees only float32 unless `any_dtype` is set, and no empty tensor unless `any_size` is.
+    """
 
     def register(function: F) -> F:
-        _planners.update(dict.fromkeys(names, (function, any_dtype, any_size)))
+        for name in names:
+            listed = _planners.setdefault(name, [])
+            listed.insert(len(listed) if any_dtype else 0, (function, any_dtype, any_size))
         return function
 
     return register

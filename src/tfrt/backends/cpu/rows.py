@@ -1,0 +1,45 @@
+"""Planners for ops that read or write at indices."""
+
+from __future__ import annotations
+
+import math
+
+from tfrt import dtypes
+from tfrt.backends.cpu import parameters
+from tfrt.backends.cpu.plan import Declined, PlanBuilder, View, planner
+from tfrt.corert.meta import Meta
+
+
+def _rows(plan: PlanBuilder, table: View, indices: View, axis: int) -> parameters.Rows:
+    if indices.dtype not in (dtypes.INT32, dtypes.INT64):
+        raise Declined
+    outer, row = math.prod(table.shape[:axis]), math.prod(table.shape[axis + 1 :])
+    task_rows = plan.task_size(outer * indices.size, row + 8)
+    return parameters.Rows(
+        outer, table.shape[axis], row * table.dtype.size, indices.size, indices.dtype.size, task_rows
+    )
+
+
+@planner("GatherV2", "Gather", any_dtype=True)
+def _gather(
+    plan: PlanBuilder,
+    result: Meta,
+    params: View,
+    indices: View,
+    axis: View | None = None,
+    *,
+    batch_dims: int = 0,
+    **_: object,
+) -> View:
+    if batch_dims:
+        raise Declined
+    block, output = _rows(plan, params, indices, axis.array.item() % params.rank if axis else 0), plan.temporary(result)
+    plan.emit("gather_rows", block, [params, indices, output])
+    return output
+
+
+@planner("_SetRow", any_dtype=True)
+def _set_row(plan: PlanBuilder, result: Meta, rows: View, index: View, row: View) -> View:
+    output = plan.temporary(result)
+    plan.emit("set_row", _rows(plan, rows, index, 0), [rows, index, row, output], may_overwrite=[rows])
+    return output

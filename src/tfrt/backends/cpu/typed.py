@@ -1,0 +1,83 @@
+"""Planners for the element-wise ops that are not float32 arithmetic: counters, masks and casts."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfrt import dtypes
+from tfrt.backends.cpu import parameters
+from tfrt.backends.cpu.parameters import TypedOpcode
+from tfrt.backends.cpu.plan import Declined, PlanBuilder, View, planner
+from tfrt.backends.cpu.strides import broadcast_strides, collapse
+from tfrt.corert.meta import Meta
+
+_DTYPES = (dtypes.BOOL, dtypes.UINT8, dtypes.INT32, dtypes.INT64, dtypes.FLOAT32, dtypes.FLOAT64)
+_PIECE = 4096  # of a row: the most that the primitive does without looking up
+_BINARY = {
+    "Less": TypedOpcode.LESS,
+    "LessEqual": TypedOpcode.LESS_EQUAL,
+    "Equal": TypedOpcode.EQUAL,
+    "NotEqual": TypedOpcode.NOT_EQUAL,
+    "Add": TypedOpcode.ADD,
+    "AddV2": TypedOpcode.ADD,
+    "Sub": TypedOpcode.SUBTRACT,
+    "Mul": TypedOpcode.MULTIPLY,
+    "Maximum": TypedOpcode.MAXIMUM,
+    "Minimum": TypedOpcode.MINIMUM,
+    "LogicalOr": TypedOpcode.MAXIMUM,
+    "LogicalAnd": TypedOpcode.MINIMUM,
+}
+_MIRRORED = {"Greater": TypedOpcode.LESS, "GreaterEqual": TypedOpcode.LESS_EQUAL}
+
+
+def _map(opcode: TypedOpcode, plan: PlanBuilder, result: Meta, inputs: Sequence[View]) -> View:
+    dtype = inputs[-1].dtype
+    if dtype not in _DTYPES or result.dtype not in _DTYPES or any(view.rank > result.rank for view in inputs):
+        raise Declined
+    every = [*inputs, inputs[0], inputs[0]][:3]
+    shape, strides = collapse(result.shape, [broadcast_strides(view.shape, result.shape) for view in every])
+    pieces = math.prod(shape[:-1]) * math.ceil(shape[-1] / _PIECE)
+    task_pieces = plan.task_size(pieces, min(shape[-1], _PIECE))
+    codes = dtype.bef_code, result.dtype.bef_code
+    block = parameters.Typed(opcode, *codes, len(shape), shape, tuple(strides), _PIECE, task_pieces)
+    output = plan.temporary(result)
+    plan.emit("typed", block, [*inputs, *[None] * (3 - len(inputs)), output], result.size)
+    return output
+
+
+def _binary(opcode: TypedOpcode, order: int, plan: PlanBuilder, result: Meta, *inputs: View, **_: object) -> View:
+    return _map(opcode, plan, result, inputs[::order])
+
+
+for _order, _table in ((1, _BINARY), (-1, _MIRRORED)):
+    for _name, _opcode in _table.items():
+        planner(_name, any_dtype=True)(functools.partial(_binary, _opcode, _order))
+
+
+@planner("LogicalNot", any_dtype=True)
+def _logical_not(plan: PlanBuilder, result: Meta, x: View) -> View:
+    return _map(TypedOpcode.EQUAL, plan, result, [x, plan.constant(np.array(False))])
+
+
+@planner("SelectV2", any_dtype=True)
+def _select(plan: PlanBuilder, result: Meta, *inputs: View) -> View:
+    return _map(TypedOpcode.SELECT, plan, result, inputs)
+
+
+@planner("Select", any_dtype=True)
+def _select_rows(plan: PlanBuilder, result: Meta, condition: View, x: View, y: View) -> View:
+    """Its condition lines up with the first axes."""
+    return _select(plan, result, condition.reshaped(condition.shape + (1,) * (result.rank - condition.rank)), x, y)
+
+
+@planner("Cast", any_dtype=True)
+def _cast(plan: PlanBuilder, result: Meta, x: View, *, Truncate: bool, **_: object) -> View:
+    if x.dtype is result.dtype:
+        return x
+    if x.dtype.kind == "f" and (Truncate or result.dtype is dtypes.UINT8):
+        raise Declined
+    return _map(TypedOpcode.CAST, plan, result, [x])

@@ -38,6 +38,11 @@ def concat(values: list[Array], axis: Array) -> Array:
     return np.concatenate(values, axis.item())
 
 
+@op("Concat", lambda concat_dim, values: _concat_metadata(values, concat_dim), shape_inputs=("concat_dim",))
+def concat_v1(concat_dim: Array, values: list[Array]) -> Array:
+    return concat(values, concat_dim)
+
+
 def margins(array: Array, name: str, count: int) -> list[list[int]]:
     """A (before, after) pair for each of `count` axes."""
     pairs: list[list[int]] = integers(array, name, 2)
@@ -57,10 +62,13 @@ def _pad_metadata(input: Meta, paddings: Meta, constant_values: Meta | None = No
     return Meta(input.dtype, _padded(input.shape, margins(paddings.array, "paddings", input.rank)))
 
 
+def _interior(shape: Ints, pairs: list[list[int]]) -> tuple[slice, ...]:
+    return tuple(slice(before, before + size) for size, (before, _) in zip(shape, pairs, strict=True))
+
+
 def _pad(input: Array, pairs: list[list[int]], fill: object) -> Array:
     result = np.full(_padded(input.shape, pairs), fill, input.dtype)
-    interior = tuple(slice(before, before + size) for size, (before, _) in zip(input.shape, pairs, strict=True))
-    result[interior or ...] = input
+    result[_interior(input.shape, pairs) or ...] = input
     return result
 
 
@@ -72,6 +80,34 @@ def pad(input: Array, paddings: Array) -> Array:
 @op("PadV2", _pad_metadata, shape_inputs=("paddings",))
 def pad_v2(input: Array, paddings: Array, constant_values: Array) -> Array:
     return _pad(input, paddings.tolist(), constant_values)
+
+
+def _skipped_edge(mode: str) -> int:
+    if mode not in ("REFLECT", "SYMMETRIC"):
+        raise Error(f"mode must be REFLECT or SYMMETRIC, but is {mode!r}")
+    return int(mode == "REFLECT")
+
+
+def _mirror_pad_metadata(input: Meta, paddings: Meta, *, mode: str) -> Meta:
+    pairs, edge = margins(paddings.array, "paddings", input.rank), _skipped_edge(mode)
+    if any(max(pair) > size - edge for size, pair in zip(input.shape, pairs, strict=True)):
+        raise Error(f"paddings must be {'less than' if edge else 'at most'} the sizes of {input}, but are {pairs}")
+    return Meta(input.dtype, _padded(input.shape, pairs))
+
+
+@op("MirrorPad", _mirror_pad_metadata, shape_inputs=("paddings",))
+def mirror_pad(input: Array, paddings: Array, *, mode: str) -> Array:
+    pairs, edge = paddings.tolist(), _skipped_edge(mode)
+    result = np.empty(_padded(input.shape, pairs), input.dtype)
+    result[_interior(input.shape, pairs) or ...] = input
+    for axis, (before, after) in enumerate(pairs):
+        view = result.swapaxes(0, axis)
+        end = len(view) - after
+        if before:
+            view[:before] = view[before + edge : 2 * before + edge][::-1]
+        if after:
+            view[end:] = view[end - edge - after : end - edge][::-1]
+    return result
 
 
 def _tile_metadata(input: Meta, multiples: Meta) -> Meta:

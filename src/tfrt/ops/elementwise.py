@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -16,21 +15,27 @@ from tfrt.errors import Code, Error
 
 REAL, NUMBERS = "iuf", "iufc"
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+_FRACTION_BITS = {
+    dtypes.FLOAT64.packing: 52,
+    dtypes.FLOAT32.packing: 23,
+    dtypes.FLOAT16.packing: 10,
+    dtypes.BFLOAT16.packing: 7,
+}
 
 
 def same_as_input(x: Meta, **_: object) -> Meta:
     return Meta(x.dtype, x.shape)
 
 
-def _broadcast(x: Meta, y: Meta) -> Meta:
+def broadcast_metadata(x: Meta, y: Meta) -> Meta:
     return Meta(common_dtype(x, y), broadcast_shapes(x.shape, y.shape))
 
 
-def _comparison(x: Meta, y: Meta) -> Meta:
-    return Meta(dtypes.BOOL, _broadcast(x, y).shape)
+def comparison_metadata(x: Meta, y: Meta) -> Meta:
+    return Meta(dtypes.BOOL, broadcast_metadata(x, y).shape)
 
 
-def _unary(name: str, kinds: str, function: Callable[[Array], Array]) -> None:
+def unary(name: str, kinds: str, function: Callable[[Array], Array]) -> None:
     @op(name, same_as_input, kinds=kinds, widens=True)
     def compute(x: Array) -> Array:
         return function(x)
@@ -42,8 +47,8 @@ def _activation(name: str, kinds: str, function: Callable[[Array], Array]) -> No
         return function(features)
 
 
-def _binary(
-    name: str, kinds: str, function: Callable[[Array, Array], Array], metadata: Callable[..., Meta] = _broadcast
+def binary(
+    name: str, kinds: str, function: Callable[[Array, Array], Array], metadata: Callable[..., Meta] = broadcast_metadata
 ) -> None:
     @op(name, metadata, kinds=kinds, widens=True)
     def compute(x: Array, y: Array) -> Array:
@@ -52,17 +57,6 @@ def _binary(
 
 def _sigmoid(x: Array) -> Array:
     return np.reciprocal(1 + np.exp(-x))
-
-
-def _divisor(y: Array, x: Array) -> Array:
-    if y.dtype.kind in "iu" and x.size and not y.all():
-        raise Error("integer division by zero")
-    return y
-
-
-def _floor_divide(x: Array, y: Array) -> Array:
-    # NumPy's rule for floats keeps `x == q * y + r`; TensorFlow's rounds the quotient first.
-    return np.floor(x / y) if x.dtype.kind == "f" else np.floor_divide(x, _divisor(y, x))
 
 
 def _power(x: Array, y: Array) -> Array:
@@ -76,27 +70,25 @@ def _squared_difference(x: Array, y: Array) -> Array:
     return np.multiply(difference, np.conj(difference))
 
 
-_unary("Neg", "ifc", np.negative)
-_unary("Abs", "if", np.abs)
-_unary("Sign", "ifc", np.sign)
-_unary("Square", NUMBERS, np.square)
-_unary("Sqrt", "fc", np.sqrt)
-_unary("Rsqrt", "fc", lambda x: 1 / np.sqrt(x))
-_unary("Reciprocal", "fc", np.reciprocal)
-_unary("Exp", "fc", np.exp)
-_unary("Expm1", "fc", np.expm1)
-_unary("Log", "fc", np.log)
-_unary("Log1p", "fc", np.log1p)
-_unary("Sin", "fc", np.sin)
-_unary("Cos", "fc", np.cos)
-_unary("Tanh", "fc", np.tanh)
-_unary("Sigmoid", "fc", _sigmoid)
-_unary("Erf", "f", np.vectorize(math.erf, otypes=[float]))
-_unary("Erfc", "f", np.vectorize(math.erfc, otypes=[float]))
-_unary("Floor", "f", np.floor)
-_unary("Ceil", "f", np.ceil)
-_unary("Round", "if", np.round)
-_unary("LogicalNot", "b", np.logical_not)
+unary("Neg", "ifc", np.negative)
+unary("Abs", "if", np.abs)
+unary("Sign", "ifc", np.sign)
+unary("Square", NUMBERS, np.square)
+unary("Sqrt", "fc", np.sqrt)
+unary("Rsqrt", "fc", lambda x: 1 / np.sqrt(x))
+unary("Reciprocal", "fc", np.reciprocal)
+unary("Inv", "fc", np.reciprocal)
+unary("Exp", "fc", np.exp)
+unary("Expm1", "fc", np.expm1)
+unary("Log", "fc", np.log)
+unary("Log1p", "fc", np.log1p)
+unary("Tanh", "fc", np.tanh)
+unary("Sigmoid", "fc", _sigmoid)
+unary("Floor", "f", np.floor)
+unary("Ceil", "f", np.ceil)
+unary("Round", "if", np.round)
+unary("Rint", "f", np.rint)
+unary("LogicalNot", "b", np.logical_not)
 
 _activation("Relu", REAL, lambda x: np.maximum(x, 0))
 _activation("Relu6", REAL, lambda x: np.clip(x, 0, 6))
@@ -106,24 +98,28 @@ _activation("Softplus", "f", lambda x: np.logaddexp(x, 0))
 _activation("Softsign", "f", lambda x: x / (1 + np.abs(x)))
 _activation("_Swish", "f", lambda x: x * _sigmoid(x))
 
-_binary("Add", NUMBERS + "S", np.add)
-_binary("AddV2", NUMBERS, np.add)
-_binary("Sub", NUMBERS, np.subtract)
-_binary("Mul", NUMBERS, np.multiply)
-_binary("RealDiv", "fc", np.divide)
-_binary("DivNoNan", "fc", lambda x, y: np.where(y == 0, 0, x / y))
-_binary("FloorDiv", REAL, _floor_divide)
-_binary("FloorMod", REAL, lambda x, y: np.mod(x, _divisor(y, x)))
-_binary("Pow", "ifc", _power)
-_binary("Maximum", REAL, np.maximum)
-_binary("Minimum", REAL, np.minimum)
-_binary("SquaredDifference", "ifc", _squared_difference)
-_binary("LogicalAnd", "b", np.logical_and)
-_binary("LogicalOr", "b", np.logical_or)
-_binary("Less", REAL, np.less, _comparison)
-_binary("LessEqual", REAL, np.less_equal, _comparison)
-_binary("Greater", REAL, np.greater, _comparison)
-_binary("GreaterEqual", REAL, np.greater_equal, _comparison)
+binary("Add", NUMBERS + "S", np.add)
+binary("AddV2", NUMBERS, np.add)
+binary("Sub", NUMBERS, np.subtract)
+binary("Mul", NUMBERS, np.multiply)
+binary("MulNoNan", "fc", lambda x, y: np.where(y == 0, 0, x * y))
+binary("Xlogy", "fc", lambda x, y: np.where(x == 0, 0, x * np.log(y)))
+binary("Xlog1py", "fc", lambda x, y: np.where(x == 0, 0, x * np.log1p(y)))
+binary("Pow", "ifc", _power)
+binary("Maximum", REAL, np.maximum)
+binary("Minimum", REAL, np.minimum)
+binary("SquaredDifference", "ifc", _squared_difference)
+binary("LogicalAnd", "b", np.logical_and)
+binary("LogicalOr", "b", np.logical_or)
+binary("Less", REAL, np.less, comparison_metadata)
+binary("LessEqual", REAL, np.less_equal, comparison_metadata)
+binary("Greater", REAL, np.greater, comparison_metadata)
+binary("GreaterEqual", REAL, np.greater_equal, comparison_metadata)
+
+
+@op("NextAfter", broadcast_metadata, kinds="f")
+def next_after(x1: Array, x2: Array) -> Array:
+    return np.nextafter(x1, x2)
 
 
 @op("LeakyRelu", same_as_input, kinds="f", widens=True)
@@ -134,7 +130,7 @@ def leaky_relu(features: Array, *, alpha: float = 0.2) -> Array:
 def _equality(x: Meta, y: Meta, *, incompatible_shape_error: bool) -> Meta:
     common_dtype(x, y)
     if incompatible_shape_error or _compatible(x.shape, y.shape):
-        return _comparison(x, y)
+        return comparison_metadata(x, y)
     return Meta(dtypes.BOOL, ())
 
 
@@ -198,11 +194,22 @@ def bias_add(value: Array, bias: Array, *, data_format: str = "NHWC") -> Array:
 def _cast_metadata(x: Meta, *, DstT: DType, Truncate: bool) -> Meta:
     if DstT is not x.dtype and (DstT not in dtypes.DENSE or x.dtype not in dtypes.DENSE):
         raise Error(f"casting {x.dtype} to {DstT} is not supported", Code.UNIMPLEMENTED)
-    if Truncate and DstT.kind in "fc" and DstT.size < x.dtype.size:
-        raise Error(f"a truncating cast of {x.dtype} to {DstT} is not supported", Code.UNIMPLEMENTED)
     return Meta(DstT, x.shape)
+
+
+def _truncated(x: Array, target: DType) -> Array:
+    """Without the low bits of the fraction, for which the target has no room."""
+    source = dtypes.from_numpy(x.dtype)
+    if source.kind == "c":
+        parts = np.ascontiguousarray(x).view(x.real.dtype)
+        return _truncated(parts, target).view(x.dtype).reshape(x.shape)
+    spare = max(_FRACTION_BITS[source.packing] - _FRACTION_BITS[target.packing], 0)
+    bits = np.asarray(x.view(f"u{x.itemsize}") >> spare << spare)
+    return np.where(np.isnan(x), x, bits.view(x.dtype))
 
 
 @op("Cast", _cast_metadata)
 def cast(x: Array, *, DstT: DType, Truncate: bool = False) -> Array:
+    if Truncate and DstT.kind in "fc" and dtypes.from_numpy(x.dtype).kind in "fc":
+        x = _truncated(x, DstT)
     return (x.real if x.dtype.kind == "c" and DstT.kind != "c" else x).astype(DstT.numpy, copy=False)

@@ -1,4 +1,4 @@
-"""Reductions over axes."""
+"""Reductions and running totals over axes."""
 
 from __future__ import annotations
 
@@ -57,6 +57,7 @@ _reduction("Mean", "iufc", _mean)
 _reduction("Prod", "iufc", lambda input, **options: np.prod(input, dtype=input.dtype, **options))
 _reduction("Max", "iuf", functools.partial(_extreme, np.max, False))
 _reduction("Min", "iuf", functools.partial(_extreme, np.min, True))
+_reduction("EuclideanNorm", "iufc", lambda input, **options: np.sqrt(_sum(input * np.conj(input), **options)))
 _reduction("All", "b", np.all)
 _reduction("Any", "b", np.any)
 
@@ -78,3 +79,26 @@ def _position(name: str, function: Callable[..., Any], never_chosen: float) -> N
 
 _position("ArgMax", np.argmax, -np.inf)
 _position("ArgMin", np.argmin, np.inf)
+
+
+def _scan_metadata(x: Meta, axis: Meta, **_: bool) -> Meta:
+    normalize_axis(integers(axis.array, "axis", 0), x.rank)
+    return Meta(x.dtype, x.shape)
+
+
+def _scan(name: str, kinds: str, function: np.ufunc) -> None:
+    @op(name, _scan_metadata, kinds=kinds, shape_inputs=("axis",), widens=True)
+    def compute(x: Array, axis: Array, *, exclusive: bool = False, reverse: bool = False) -> Array:
+        at, step, result = axis.item(), -1 if reverse else 1, np.empty(x.shape, x.dtype)
+        source, target = x.swapaxes(0, at)[::step], result.swapaxes(0, at)[::step]
+        if exclusive:
+            target[:1] = function.identity
+            source, target = source[:-1], target[1:]
+        if source.size:
+            function.accumulate(source, 0, x.dtype, target)
+        return result
+
+
+_scan("Cumsum", "iufc", np.add)
+_scan("Cumprod", "iufc", np.multiply)
+_scan("CumulativeLogsumexp", "f", np.logaddexp)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from types import EllipsisType
 from typing import Any, TypeVar
@@ -156,15 +157,40 @@ def _gather_metadata(params: Meta, indices: Meta, axis: Meta, *, batch_dims: int
     return Meta(params.dtype, params.shape[:at] + indices.shape[batch:] + params.shape[at + 1 :])
 
 
+def require_indices(indices: Array, limit: int, name: str = "indices") -> None:
+    """Each must be in [0, limit)."""
+    if indices.dtype.kind != "i":
+        raise Error(f"{name} must be signed integers, but are {indices.dtype}")
+    # Read as unsigned, negative numbers are larger than any index of their dtype.
+    unsigned = indices.view(f"u{indices.itemsize}")
+    if indices.size and int(unsigned.max()) >= min(limit, 1 << 8 * indices.itemsize - 1):
+        where = np.argwhere((indices < 0) | (indices >= limit))[0].tolist()
+        raise Error(f"{name}{where} = {indices[tuple(where)]} is not in [0, {limit})")
+
+
 @op("GatherV2", _gather_metadata, shape_inputs=("axis",), own_dtype=("indices",))
 def gather(params: Array, indices: Array, axis: Array, *, batch_dims: int = 0) -> Array:
     at, batch = _gather_axes(params.shape, indices.shape, axis.item(), batch_dims)
-    if indices.dtype.kind != "i":
-        raise Error(f"indices must be signed integers, but are {indices.dtype}")
-    if (outside := (indices < 0) | (indices >= params.shape[at])).any():
-        where = np.argwhere(outside)[0].tolist()
-        raise Error(f"indices{where} = {indices[tuple(where)]} is not in [0, {params.shape[at]})")
-    result = np.empty(params.shape[:at] + indices.shape[batch:] + params.shape[at + 1 :], params.dtype)
-    for item in np.ndindex(params.shape[:batch]):
-        result[item] = np.take(params[item], indices[item], axis=at - batch)
-    return result
+    require_indices(indices, params.shape[at])
+    if not batch:
+        return np.asarray(params.take(indices, at), params.dtype)
+    shape = params.shape[:at] + indices.shape[batch:] + params.shape[at + 1 :]
+    if 0 in shape:
+        return np.empty(shape, params.dtype)
+    count, size = math.prod(params.shape[:batch]), params.shape[at]
+    starts = np.arange(0, math.prod(params.shape[: at + 1]), size).reshape(count, -1, 1)
+    rows = params.reshape(starts.size * size, -1)
+    return rows.take(starts + indices.reshape(count, 1, -1), 0).reshape(shape)
+
+
+_FIRST_AXIS = np.zeros((), np.int32)
+
+
+@op(
+    "Gather",
+    lambda params, indices, validate_indices: _gather_metadata(params, indices, Meta.of(_FIRST_AXIS), batch_dims=0),
+    own_dtype=("indices",),
+)
+def gather_v1(params: Array, indices: Array, *, validate_indices: bool = True) -> Array:
+    """As in TensorFlow, the indices are checked whatever the attribute says."""
+    return gather(params, indices, _FIRST_AXIS)

@@ -1,20 +1,17 @@
-"""Gradients of convolution, batch normalisation and Relu."""
+"""Gradients of activations, biases and batch normalisation."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 
 from tfrt import dtypes
-from tfrt.corert.meta import Array, Ints, Meta, common_dtype
+from tfrt.corert.meta import Array, Meta, common_dtype
 from tfrt.corert.registry import op
 from tfrt.errors import Error
-from tfrt.ops.convolution import NO_DILATION, conv_metadata
-from tfrt.ops.elementwise import along_axis, channel_axis
-from tfrt.ops.normalization import channel_vectors
-from tfrt.ops.shape import sizes
-from tfrt.ops.windows import AXES, from_nhwc, pad_image, taps, to_nhwc, window_axes
+from tfrt.ops.elementwise import channel_axis
+from tfrt.ops.normalization import along_rows, channel_rows, channel_sums, channel_vectors
+
+_SELU_SCALE, _SELU_LIMIT = 1.0507009873554805, 1.7580993408473768
 
 
 def _like_both(gradient: Meta, value: Meta) -> Meta:
@@ -28,88 +25,44 @@ def relu_gradient(gradients: Array, features: Array) -> Array:
     return gradients * (features > 0)
 
 
-def _check_convolution(input: Meta, filter: Meta, out_backprop: Meta, geometry: dict[str, Any]) -> None:
-    expected = conv_metadata(input, filter, **geometry)
-    if (expected.dtype, expected.shape) != (out_backprop.dtype, out_backprop.shape) or input.dtype.kind not in "if":
-        raise Error(f"out_backprop must be a real {expected} for an input of {input}, but is {out_backprop}")
+@op("Relu6Grad", _like_both, kinds="iuf", widens=True)
+def relu6_gradient(gradients: Array, features: Array) -> Array:
+    return np.multiply(gradients, (features > 0) & (features < 6))
 
 
-def _input_metadata(input_sizes: Meta, filter: Meta, out_backprop: Meta, **geometry: Any) -> Meta:
-    input = Meta(filter.dtype, sizes(input_sizes.array, "input_sizes"))
-    _check_convolution(input, filter, out_backprop, geometry)
-    return input
+@op("LeakyReluGrad", lambda *inputs, alpha: _like_both(*inputs), kinds="f", widens=True)
+def leaky_relu_gradient(gradients: Array, features: Array, *, alpha: float = 0.2) -> Array:
+    return np.where(features > 0, gradients, gradients * alpha)
 
 
-def _filter_metadata(input: Meta, filter_sizes: Meta, out_backprop: Meta, **geometry: Any) -> Meta:
-    filter = Meta(input.dtype, sizes(filter_sizes.array, "filter_sizes"))
-    _check_convolution(input, filter, out_backprop, geometry)
-    return filter
+@op("EluGrad", _like_both, kinds="f", widens=True)
+def elu_gradient(gradients: Array, outputs: Array) -> Array:
+    return np.multiply(gradients, np.fmin(outputs, 0) + 1)
 
 
-def _by_group(image: Array, groups: int) -> Array:
-    """An NHWC image as [group, pixel, channel of the group]."""
-    return image.reshape(image.size // image.shape[3], groups, image.shape[3] // groups).swapaxes(0, 1)
+@op("SeluGrad", _like_both, kinds="f", widens=True)
+def selu_gradient(gradients: Array, outputs: Array) -> Array:
+    return np.multiply(gradients, np.where(outputs < 0, outputs + _SELU_LIMIT, _SELU_SCALE))
 
 
-@op(
-    "Conv2DBackpropInput",
-    _input_metadata,
-    shape_inputs=("input_sizes",),
-    ignored={"use_cudnn_on_gpu": True},
-    widens=True,
-)
-def convolution_input_gradient(
-    input_sizes: Array,
-    filter: Array,
-    out_backprop: Array,
-    *,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-    dilations: Ints = NO_DILATION,
-) -> Array:
-    shape, (depth, count) = tuple(input_sizes.tolist()), filter.shape[2:]
-    height, width = axes = window_axes(
-        shape, filter.shape[:2], strides, padding, data_format, explicit_paddings, dilations
-    )
-    padded = pad_image(np.zeros(to_nhwc(shape, data_format), filter.dtype), axes, 0)
-    groups = padded.shape[3] // depth
-    gradient = _by_group(out_backprop.transpose(to_nhwc(AXES, data_format)), groups)
-    for i, j, view in taps(padded, axes):
-        weights = filter[i, j].reshape(depth, groups, count // groups).transpose(1, 2, 0)
-        view += (gradient @ weights).swapaxes(0, 1).reshape(view.shape)
-    image = padded[:, height.before : height.before + height.input, width.before : width.before + width.input]
-    return image.transpose(from_nhwc(AXES, data_format))
+@op("SoftplusGrad", _like_both, kinds="f", widens=True)
+def softplus_gradient(gradients: Array, features: Array) -> Array:
+    return np.divide(gradients, np.exp(-features) + 1)
 
 
-@op(
-    "Conv2DBackpropFilter",
-    _filter_metadata,
-    shape_inputs=("filter_sizes",),
-    ignored={"use_cudnn_on_gpu": True},
-    widens=True,
-)
-def convolution_filter_gradient(
-    input: Array,
-    filter_sizes: Array,
-    out_backprop: Array,
-    *,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-    dilations: Ints = NO_DILATION,
-) -> Array:
-    result = np.empty(filter_sizes.tolist(), input.dtype)
-    axes = window_axes(input.shape, result.shape[:2], strides, padding, data_format, explicit_paddings, dilations)
-    image, gradient = (array.transpose(to_nhwc(AXES, data_format)) for array in (input, out_backprop))
-    groups = image.shape[3] // result.shape[2]
-    for i, j, view in taps(pad_image(image, axes, 0), axes):
-        result[i, j] = (
-            (_by_group(view, groups).mT @ _by_group(gradient, groups)).swapaxes(0, 1).reshape(result.shape[2:])
-        )
-    return result
+@op("SqrtGrad", _like_both, kinds="fc", widens=True)
+def sqrt_gradient(y: Array, dy: Array) -> Array:
+    return np.divide(0.5 * dy, y.conj())
+
+
+@op("RsqrtGrad", _like_both, kinds="fc", widens=True)
+def rsqrt_gradient(y: Array, dy: Array) -> Array:
+    return np.multiply(-0.5 * (dy * y.conj()), np.square(y.conj()))
+
+
+@op("ReciprocalGrad", _like_both, kinds="fc", widens=True)
+def reciprocal_gradient(y: Array, dy: Array) -> Array:
+    return np.multiply(-dy, np.square(y.conj()))
 
 
 def _batch_norm_metadata(y_backprop: Meta, x: Meta, *vectors: Meta, data_format: str, **_: object) -> list[Meta]:
@@ -139,17 +92,16 @@ def batch_norm_gradient(
 ) -> tuple[Array, ...]:
     """The reserved spaces are the mean and the variance that the forward pass used."""
     axis = channel_axis(data_format, x.ndim)
-    others, count = tuple(set(range(x.ndim)) - {axis}), x.size // max(scale.size, 1)
-    gain, mean, variance = (along_axis(vector, axis, x.ndim) for vector in (scale, reserve_space_1, reserve_space_2))
-    centred, inverse_deviation = x - mean, 1 / np.sqrt(variance + epsilon)
-    of_offset, covariance = (
-        terms.sum(others, np.float64, keepdims=True).astype(x.dtype) for terms in (y_backprop, y_backprop * centred)
-    )
-    through_x = y_backprop
+    gradient, count = channel_rows(y_backprop, axis), x.size // max(scale.size, 1)
+    centred = channel_rows(x, axis) - along_rows(reserve_space_1, x, axis)
+    inverse_deviation = 1 / np.sqrt(reserve_space_2 + epsilon)
+    of_offset, covariance = (channel_sums(terms, x, axis).astype(x.dtype) for terms in (gradient, gradient * centred))
     if is_training:  # the statistics then depend on x too
-        through_x = y_backprop - of_offset / count - centred * (np.square(inverse_deviation) * (covariance / count))
-    of_x, of_scale = gain * inverse_deviation * through_x, covariance * inverse_deviation
-    return of_x, of_scale.ravel(), of_offset.ravel(), np.zeros(0), np.zeros(0)
+        centred *= along_rows(np.square(inverse_deviation) * (covariance / count), x, axis)
+        gradient = gradient - along_rows(of_offset / count, x, axis)
+        gradient -= centred
+    of_x = along_rows(scale * inverse_deviation, x, axis) * gradient
+    return of_x.reshape(x.shape), covariance * inverse_deviation, of_offset, np.zeros(0), np.zeros(0)
 
 
 @op("TanhGrad", _like_both, kinds="f", widens=True)

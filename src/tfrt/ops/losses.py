@@ -1,4 +1,4 @@
-"""Losses, each with its gradient."""
+"""Losses."""
 
 from __future__ import annotations
 
@@ -48,3 +48,8 @@ def sparse_cross_entropy(features: Array, labels: Array) -> tuple[Array, Array]:
     gradient = np.exp(logarithms)
     gradient[rows, labels] -= 1
     return -logarithms[rows, labels], gradient
+
+
+@op("L2Loss", lambda t: Meta(t.dtype, ()), kinds="f", widens=True)
+def l2_loss(t: Array) -> Array:
+    return np.asarray(np.square(t).sum() / 2)

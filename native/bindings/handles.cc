@@ -176,8 +176,10 @@ nb::object Execute(const EagerSite& site, std::span<TensorHandle* const> inputs)
   }
 
   Values results(site.result_count);
-  if (!failure.IsError()) {
-    const Plan* plan = entry->plan.As<Plan>();
+  const Plan* plan = entry ? entry->plan.As<Plan>() : nullptr;
+  if (failure.IsError()) {
+    if (plan) plan->Skip(*failure.As<Error>(), *request);
+  } else {
     if (any_pending || (entry->is_costly && !site.is_stateful)) {
       Backlog& backlog = Backlog::Current();
       if (backlog.IsFull()) WaitForRoom(backlog);

@@ -13,6 +13,7 @@ struct Collective final : Plan {
   static constexpr int64_t kSends = -1, kReceives = -2;
 
   Ref<Error> Run(const Operands& operands, std::span<Value> results, Request& request) const override;
+  void Skip(const Error& reason, Request& request) const override;
   // What is wrong with using it on a pod of this many replicas, if anything.
   std::string Misfit(uint32_t replicas) const;
 

@@ -70,6 +70,10 @@ Ref<Error> Collective::Run(const Operands& operands, std::span<Value> results, R
   return {};
 }
 
+void Collective::Skip(const Error& reason, Request& request) const {
+  if (request.replica) static_cast<Replica&>(*request.replica).NoteFailure(reason.message);
+}
+
 Replica::~Replica() {
   // Its owner closes it first. In a forked child there is no thread to join.
   if (thread_.joinable()) new std::thread(std::move(thread_));

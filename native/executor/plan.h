@@ -60,6 +60,9 @@ struct Plan : Object {
   // Sets `results` and returns null, or returns the error.
   virtual Ref<Error> Run(const Operands& operands, std::span<Value> results, Request& request) const;
 
+  // Told that it will not run, because an input has failed.
+  virtual void Skip(const Error&, Request&) const {}
+
   std::vector<TensorMeta> inputs;
   std::vector<Output> outputs;
   std::vector<Ref<Buffer>> constants;

@@ -1,5 +1,6 @@
 """Collectives on a pod in this process, against NumPy."""
 
+import contextlib
 import threading
 
 import ml_dtypes
@@ -324,3 +325,32 @@ def test_without_a_replica(pod):
     for call in (pod.barrier, lambda: all_gather(1), lambda: all_reduce(1)):
         with pytest.raises(tfrt.Error):
             call()
+
+
+def test_a_failed_input_does_not_put_replicas_out_of_step(pod):
+    def run():
+        with contextlib.suppress(tfrt.Error):
+            return float(all_reduce(ops.GatherV2(params=[1.0], indices=replica_id() // 3, axis=0)))
+        return float(all_reduce(10.0))
+
+    with pytest.raises(tfrt.Error, match="replica 3, on host 0, failed"):
+        pod.run(run)
+
+
+def test_a_run_waits_for_the_submitted_ones_and_a_trace_knows_its_replica(pod, tmp_path):
+    tfrt.function(lambda x: sum(all_reduce(x + replica_id()) for _ in range(8))).save(tmp_path / "m.bef", np.int32(0))
+    model = tfrt.load(tmp_path / "m.bef")
+
+    def run():
+        future = model.submit({"x": 1})
+        return int(model(x=100)["output_0"]), int(future.result()["output_0"])
+
+    assert pod.run(run) == [(8 * 406, 8 * 10)] * 4
+
+
+def test_a_write_outside_the_pod_reaches_every_core(pod, tmp_path):
+    total = tf.Variable(0.0)
+    model = tfrt.load(export(tmp_path, lambda x: {"total": total.assign_add(x)}, ("x", []), variables=[total]))
+    pod.run(lambda: model(x=1))
+    model(x=10)
+    assert pod.run(lambda: float(model(x=0)["total"])) == [11] * 4

@@ -228,3 +228,10 @@ assert paths and {os.stat(path).st_mode & 0o777 for path in paths} == {0o600}
 def test_launch_refuses_a_missing_script():
     done = tool("tfrt", "launch", "-n", 2, os.devnull + ".py", check=False)
     assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
+
+
+def test_a_host_that_ends_well_first_finishes_what_it_began(start):
+    script = (
+        "initialize(); time.sleep(2 * host); sent = tfrt.distributed.broadcast(7 + host); host and print(int(sent))"
+    )
+    assert finish(start(script, 2)) == ["[1] 7"]

@@ -10,12 +10,12 @@ from tfrt import dtypes
 
 SIGNED = (np.int8, np.int16, np.int32, np.int64)
 WHOLE = (*SIGNED, np.uint8, np.uint16, np.uint32, np.uint64)
-CIRCULAR = "Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Inv".split()
-SPECIAL = "Erf Erfc Erfinv Ndtri Lgamma Digamma Rint".split()
-PREDICATES = "IsNan IsInf IsFinite".split()
-GUARDED = "Div DivNoNan MulNoNan Xlogy Xdivy Xlog1py".split()
-QUOTIENTS = "Div FloorDiv FloorMod TruncateDiv".split()
-REDUCTIONS = "Sum Mean Prod Max Min".split()
+CIRCULAR = ["Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Inv"]
+SPECIAL = ["Erf", "Erfc", "Erfinv", "Ndtri", "Lgamma", "Digamma", "Rint"]
+PREDICATES = ["IsNan", "IsInf", "IsFinite"]
+GUARDED = ["Div", "DivNoNan", "MulNoNan", "Xlogy", "Xdivy", "Xlog1py"]
+QUOTIENTS = ["Div", "FloorDiv", "FloorMod", "TruncateDiv"]
+REDUCTIONS = ["Sum", "Mean", "Prod", "Max", "Min"]
 OTHER = COMPLEX[::-1, ::-1].copy()
 WIDE = COMPLEX.astype(np.complex128) / 3
 SPECIAL_COMPLEX = i([0, -1, 1j, complex(-1, -0.0), complex(np.inf, 1), complex(1, np.nan)], np.complex64)
@@ -40,14 +40,20 @@ ACCEPTED = [
     *(case(name, EDGES.astype(dtype)) for name in PREDICATES for dtype in FLOATS[1:]),
     *(
         case(name, COMPLEX)
-        for name in (*CIRCULAR, *"Sign Rsqrt Reciprocal Expm1 Log Log1p Sin Cos Sigmoid Conj".split())
+        for name in (
+            *CIRCULAR,
+            *["Sign", "Rsqrt", "Reciprocal", "Expm1", "Log", "Log1p", "Sin", "Cos", "Sigmoid", "Conj"],
+        )
     ),
     *(case(name, extremes(dtype)) for name in ("Neg", "Abs", "Sign") for dtype in SIGNED),
     *(case(name, extremes(dtype)) for name in ("Square", "Relu", "Invert", "PopulationCount") for dtype in WHOLE),
     case("Round", INTEGERS),
     *(
         case(name, EDGES[:, None], EDGES)
-        for name in (*GUARDED, *"Atan2 Pow FloorDiv FloorMod TruncateDiv TruncateMod Mod NextAfter".split())
+        for name in (
+            *GUARDED,
+            *["Atan2", "Pow", "FloorDiv", "FloorMod", "TruncateDiv", "TruncateMod", "Mod", "NextAfter"],
+        )
     ),
     *(
         case(name, f(3, 1, dtype=dtype), f(4, dtype=dtype))
@@ -65,7 +71,17 @@ ACCEPTED = [
     case("Div", i([]), i(0)),
     *(
         case(name, extremes(dtype), extremes(dtype)[:, None])
-        for name in "AddV2 Mul Maximum Less BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift".split()
+        for name in [
+            "AddV2",
+            "Mul",
+            "Maximum",
+            "Less",
+            "BitwiseAnd",
+            "BitwiseOr",
+            "BitwiseXor",
+            "LeftShift",
+            "RightShift",
+        ]
         for dtype in (np.int8, np.uint16, np.int32, np.uint64)
     ),
     *(case("Pow", extremes(dtype), i([[0], [3], [41]], dtype)) for dtype in SIGNED),

@@ -44,7 +44,9 @@ def sweep(seed):
     for name in ("ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor"):
         yield case(name, image, size, half_pixel_centers=seed < 4)
     yield case("ResizeArea", image, size, align_corners=seed < 3)
-    for kernel in ["lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic"][seed % 2 :: 2]:
+    for kernel in ["lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic"][
+        seed % 2 :: 2
+    ]:
         scale, shift = r(size / [height, width]), f(2, seed=seed) * (seed % 3)
         yield case("ScaleAndTranslate", image, size, scale, shift, kernel_type=kernel, antialias=seed < 5)
     for method in ("bilinear", "nearest"):
@@ -78,7 +80,16 @@ COLOURS = np.concatenate([np.abs(f(2, 9, 3)) / 4, r([[[0, 0, 0], [1, 1, 1], [1, 
 STATISTICS = f(4), f(4, seed=1), f(4, seed=2), np.abs(f(4, seed=3))
 VOLUME_WINDOWS = [(1, "SAME"), (2, "SAME"), (2, "VALID")]
 ACROSS_CHANNELS = {"ksize": [1, 1, 1, 2], "strides": [1, 1, 1, 2], "padding": "VALID"}
-GRADIENTS = ["Relu6Grad", "EluGrad", "SeluGrad", "LeakyReluGrad", "SoftplusGrad", "SqrtGrad", "RsqrtGrad", "ReciprocalGrad"]
+GRADIENTS = [
+    "Relu6Grad",
+    "EluGrad",
+    "SeluGrad",
+    "LeakyReluGrad",
+    "SoftplusGrad",
+    "SqrtGrad",
+    "RsqrtGrad",
+    "ReciprocalGrad",
+]
 SHIFT = r([[1, 0, 0.5, 0, 1, -1.5, 0, 0]])
 
 ACCEPTED = [

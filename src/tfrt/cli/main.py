@@ -161,13 +161,16 @@ def bench(
 @commands.command(context_settings={"allow_interspersed_args": False})
 @click.option("-n", "--num-hosts", required=True, type=click.IntRange(min=1), help="How many processes to start.")
 @click.option("--cores-per-host", default=1, type=click.IntRange(min=1), help="How many replicas each one has.")
+@click.option(
+    "--grace", default=10.0, type=click.FloatRange(0, 1e6), help="Seconds that the hosts have to end after a signal."
+)
 @click.argument("script")
 @click.argument("arguments", nargs=-1, metavar="[ARGS]...")
-def launch(num_hosts: int, cores_per_host: int, script: str, arguments: tuple[str, ...]) -> int:
+def launch(num_hosts: int, cores_per_host: int, grace: float, script: str, arguments: tuple[str, ...]) -> int:
     """Run a Python script as every host of a pod on this machine."""
     from tfrt.distributed import launcher
 
-    return launcher.launch(num_hosts, cores_per_host, script, arguments)
+    return launcher.launch(num_hosts, cores_per_host, script, arguments, grace)
 
 
 def _dispatch() -> int:

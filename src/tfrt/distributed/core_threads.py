@@ -64,6 +64,11 @@ class CoreThreads:
         self._threads = []
 
 
+def wait_for_collectives(core: Core) -> None:
+    if (drained := core.replica.drained()) is not None:
+        _native.handle_value(handle_of(drained))
+
+
 def _on_core(core: Core, request: _native.Request, function: Callable[[Core], T]) -> Callable[[], T]:
     def run() -> T:
         is_on_core.set(True)
@@ -73,8 +78,7 @@ def _on_core(core: Core, request: _native.Request, function: Callable[[Core], T]
                 result = function(core)
         finally:
             core.replica.add_callers(-1)
-        if (drained := core.replica.drained()) is not None:
-            _native.handle_value(handle_of(drained))
+        wait_for_collectives(core)
         return result
 
     core.replica.add_callers(1)

@@ -14,7 +14,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from typing import IO, BinaryIO
+from typing import IO
 
 from tfrt.distributed.placement import EXITED, LEFT, MAX_REPLICAS, Placement
 from tfrt.errors import Code, Error, from_os_error
@@ -22,9 +22,10 @@ from tfrt.host.context import cpu_count
 
 # After a failure the other hosts get time to report it, and after SIGTERM time to tidy up.
 _GRACE_SECONDS = 3
+_SECONDS_TO_EXIT = 1
 _LONGEST_LINE = 1 << 20
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_PASSED_ON = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2)
+_PASSED_ON = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTSTP, signal.SIGCONT)
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
@@ -36,7 +37,7 @@ def _share_of_cpus(host: int, hosts: int) -> list[int]:
 class _Labeller:
     """Copies a pipe to one of our own streams, in whole lines that start with the host's number."""
 
-    def __init__(self, pipe: IO[bytes], target: BinaryIO, host: int) -> None:
+    def __init__(self, pipe: IO[bytes], target: int, host: int) -> None:
         self.pipe, self._target, self._label, self._partial = pipe, target, f"[{host}] ".encode(), b""
         os.set_blocking(pipe.fileno(), False)
 
@@ -57,8 +58,14 @@ class _Labeller:
         self._partial = b""
 
     def _write(self, lines: Sequence[bytes]) -> None:
-        self._target.write(b"".join(self._label + line + b"\n" for line in lines))
-        self._target.flush()
+        text = memoryview(b"".join(self._label + line + b"\n" for line in lines))
+        try:
+            while text:
+                text = text[os.write(self._target, text) :]
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise from_os_error(error, "write the hosts' output") from None
 
 
 class _Host:
@@ -85,7 +92,7 @@ class _Host:
             preexec_fn=prepare,
         )
         pipes = ((self.process.stdout, sys.stdout), (self.process.stderr, sys.stderr))
-        self.outputs = [_Labeller(pipe, target.buffer, placement.host_id) for pipe, target in pipes if pipe]
+        self.outputs = [_Labeller(pipe, target.fileno(), placement.host_id) for pipe, target in pipes if pipe]
 
     def signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -104,8 +111,11 @@ class _Host:
         self.process.wait()
 
 
-def launch(hosts: int, cores_per_host: int, script: str, arguments: Sequence[str]) -> int:
-    """Runs the script as each host. The status is 0, or that of the first host to fail."""
+def launch(hosts: int, cores_per_host: int, script: str, arguments: Sequence[str], grace: float) -> int:
+    """Runs the script as each host. The status is 0, or that of the first host to fail.
+
+    After a signal that asks them to end, the hosts have `grace` seconds.
+    """
     if sys.platform != "linux":
         raise Error("a pod of several processes needs Linux", Code.UNIMPLEMENTED)
     if hosts * cores_per_host > MAX_REPLICAS:
@@ -120,29 +130,36 @@ def launch(hosts: int, cores_per_host: int, script: str, arguments: Sequence[str
         stack.callback(os.close, roll := os.memfd_create("tfrt-roll"))
         address = f"127.0.0.1:{reservation.getsockname()[1]}"
         pod = Placement(0, hosts, cores_per_host, cpu_count(), address, secrets.token_hex(32), roll, os.getpid())
-        signals = _catch_signals(stack)
-        started = []
+        started: list[_Host] = []
+        signals = _catch_signals(stack, started)
         for host_id in range(hosts):
             try:
                 started.append(_Host(dataclasses.replace(pod, host_id=host_id), [sys.executable, script, *arguments]))
             except (OSError, subprocess.SubprocessError) as error:
                 raise from_os_error(OSError(error), f"start host {host_id}") from None
             stack.callback(started[-1].remove)
-        return _supervise(started, signals, pod)
+        return _supervise(started, signals, pod, grace)
 
 
-def _catch_signals(stack: contextlib.ExitStack) -> socket.socket:
-    """A socket that gets the number of each."""
+def _catch_signals(stack: contextlib.ExitStack, hosts: Sequence[_Host]) -> socket.socket:
+    """Passes them on, even while our output is blocked. Returns a socket that gets the number of each."""
+
+    def pass_on(number: int, _: object) -> None:
+        for host in hosts if number != signal.SIGCHLD else ():
+            host.signal(signal.SIGSTOP if number == signal.SIGTSTP else number)
+        if number == signal.SIGTSTP:
+            os.kill(os.getpid(), signal.SIGSTOP)
+
     reader, writer = map(stack.enter_context, socket.socketpair())
     writer.setblocking(False)
     stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False))
     for number in (*_PASSED_ON, signal.SIGCHLD):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            stack.callback(signal.signal, number, signal.signal(number, lambda *_: None))
+            stack.callback(signal.signal, number, signal.signal(number, pass_on))
     return reader
 
 
-def _supervise(hosts: Sequence[_Host], signals: socket.socket, pod: Placement) -> int:
+def _supervise(hosts: Sequence[_Host], signals: socket.socket, pod: Placement, grace: float) -> int:
     outputs = [output for host in hosts for output in host.outputs]
     endings: list[tuple[float, int]] = []  # when to send which signal
     is_ending, stopped_by_us = False, set[int]()
@@ -159,9 +176,9 @@ def _supervise(hosts: Sequence[_Host], signals: socket.socket, pod: Placement) -
                     selector.unregister(key.fileobj)
             for host in hosts if received else ():
                 host.notice_exit()
-                for number in set(received) & set(_PASSED_ON):
-                    host.signal(number)
-            if not is_ending and (set(received) & set(_ENDING) or any(host.status for host in hosts)):
+            if not is_ending and set(received) & set(_ENDING):
+                is_ending, endings = True, [(time.monotonic() + grace, signal.SIGKILL)]
+            elif not is_ending and any(host.status for host in hosts):
                 is_ending, now = True, time.monotonic()
                 endings = [(now + _GRACE_SECONDS, signal.SIGTERM), (now + 2 * _GRACE_SECONDS, signal.SIGKILL)]
             if endings and time.monotonic() >= endings[0][0]:
@@ -179,8 +196,9 @@ def _supervise(hosts: Sequence[_Host], signals: socket.socket, pod: Placement) -
 
 
 def _first_failure(hosts: Sequence[_Host], stopped_by_us: set[int], pod: Placement) -> int:
-    """A host that fails because another has left the pod may well exit sooner, so leaving counts first."""
-    times = pod.times(EXITED) | pod.times(LEFT)
+    """A host that fails because another has left the pod may well exit sooner, so leaving on the way out counts."""
+    times = pod.times(EXITED)
+    times |= {host: left for host, left in pod.times(LEFT).items() if times[host] - left < _SECONDS_TO_EXIT}
     failed = [(id in stopped_by_us, times[id], id, host.status) for id, host in enumerate(hosts) if host.status]
     if not failed:
         return 0

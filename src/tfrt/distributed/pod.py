@@ -5,15 +5,16 @@ from __future__ import annotations
 import atexit
 import numbers
 import os
+import sys
 import threading
 from collections.abc import Callable
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
 import numpy as np
 
 from tfrt import _native, raw_ops
 from tfrt.distributed.bring_up import bring_down, bring_up
-from tfrt.distributed.core_threads import CoreThreads, is_on_core
+from tfrt.distributed.core_threads import CoreThreads, is_on_core, wait_for_collectives
 from tfrt.distributed.placement import MAX_REPLICAS
 from tfrt.distributed.system import DEFAULT_TIMEOUT, system
 from tfrt.distributed.topology import Topology
@@ -38,6 +39,7 @@ class Pod:
         self._process = os.getpid()
         self._threads = CoreThreads()
         self._running = threading.Lock()
+        self._is_a_graphs = False  # whether ConfigureDistributedTPU chose its size
 
     def _chips(self) -> Chips:
         if self._process != os.getpid():
@@ -94,8 +96,14 @@ class Pod:
         with system.lock:
             if system.pod is self:
                 system.pod = None
-                bring_down()
-                self._threads.stop()
+                try:
+                    # The others may need what this host has begun, unless it is failing.
+                    if system.chips and not (sys.exception() or hasattr(sys, "last_value")):
+                        for core in system.chips.cores:
+                            wait_for_collectives(core)
+                finally:
+                    bring_down()
+                    self._threads.stop()
 
     def __enter__(self) -> Self:
         return self
@@ -156,22 +164,24 @@ def ensure_pod(least_cores: int, closes_chips: bool | None) -> Pod:
     """The pod that is up, unless its chips are closed or it treats cancellation otherwise."""
     with system.lock:
         pod, chips = system.pod, system.chips
-        if pod and chips and not chips.closed_by and closes_chips in (None, chips.options.cancellation_closes_chips):
-            return pod
-        cores = pod.cores_per_host if pod else None if system.placement.launcher else least_cores
-        return initialize(cores_per_host=cores, tpu_cancellation_closes_chips=closes_chips)
+        is_sized_by_user = system.placement.launcher or (pod and not pod._is_a_graphs)
+        cores = pod.cores_per_host if pod else system.placement.cores_per_host
+        cores = cores if is_sized_by_user else max(cores, least_cores)
+        is_sound = chips and not chips.closed_by and closes_chips in (None, chips.options.cancellation_closes_chips)
+        if pod is None or not is_sound or cores != pod.cores_per_host:
+            pod = initialize(cores_per_host=cores, tpu_cancellation_closes_chips=closes_chips)
+            pod._is_a_graphs = not is_sized_by_user
+        return pod
 
 
 def replica_id() -> int:
     """That of the calling core. Outside `pod.run`, it is the host's, if that has exactly one core."""
+    if _native.tracer():
+        return cast(int, raw_ops._ReplicaId())  # a trace is shared by all replicas, so there it is a tensor
     core = current_core()
     if core is None:
         advice = "call it inside pod.run" if system.pod else "call tfrt.distributed.initialize first"
         raise Error(f"there is no replica to act as; {advice}", Code.FAILED_PRECONDITION)
-    if _native.tracer():
-        raise Error(
-            "a trace is shared by all replicas, so pass replica_id() to it as a tensor", Code.FAILED_PRECONDITION
-        )
     return core.replica_id
 
 

@@ -41,6 +41,8 @@ def modernise(node: Any) -> list[Any]:
         return [Node(node.name, "Identity", data_inputs(node)[:1] + controls)]
     if op in ("PrintV2", "TensorArrayCloseV3"):
         return [Node(node.name, "NoOp", controls)]
+    if op == "XlaReplicaId":
+        return [Node(node.name, "_ReplicaId", controls)]
     if op == "RefIdentity":
         return [Node(node.name, FORWARD, list(node.input))]
     if op.startswith(_TABLE_OPS) and not op.endswith("V2") and find_op(f"{op}V2"):

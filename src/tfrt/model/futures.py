@@ -111,7 +111,8 @@ class Submitter:
     def __init__(self, at_once: int = 0) -> None:
         self._at_once = at_once or max(_LEAST_AT_ONCE, cpu_count())
         self._process = os.getpid()
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
+        self._workers: set[int] = set()
         self._waiting = collections.deque[tuple[Future[Any], Callable[[], Any]]]()
         self._running = 0
 
@@ -143,11 +144,19 @@ class Submitter:
         default_host().enqueue(self._work)
         return future
 
+    def wait_until_idle(self) -> None:
+        """One of its own runs does not wait for itself."""
+        with self._lock:
+            self._lock.wait_for(lambda: not self._running or threading.get_ident() in self._workers)
+
     def _work(self) -> None:
+        self._workers.add(threading.get_ident())
         while True:
             with self._lock:
                 if not self._waiting:
                     self._running -= 1
+                    self._workers.remove(threading.get_ident())
+                    self._lock.notify_all()
                     return
                 future, run = self._waiting.popleft()
             try:

@@ -15,11 +15,12 @@ from tfrt import _native
 from tfrt.bef.layout import corrupt
 from tfrt.bef.model_section import CompiledModel, SignatureSpec
 from tfrt.bef.reader import BefFile
-from tfrt.compiler.graph import INITIALIZER
+from tfrt.compiler.graph import INITIALIZER, definition_of
 from tfrt.compiler.lowering import lift
 from tfrt.compiler.pipeline import specialize
 from tfrt.corert.conversion import to_array
 from tfrt.corert.meta import Array, Meta
+from tfrt.corert.registry import Effect
 from tfrt.corert.spec import TensorSpec, shape_fits, shape_text
 from tfrt.errors import Code, Error, from_memory_error
 from tfrt.host.context import default_host
@@ -55,7 +56,8 @@ def choose_signature(names: Sequence[str], wanted: str | None) -> str:
 class _Runner:
     """Calls one signature."""
 
-    def __init__(self, model_name: str, name: str, spec: SignatureSpec, forms: Forms) -> None:
+    def __init__(self, model_name: str, name: str, spec: SignatureSpec, forms: Forms, writes_state: bool) -> None:
+        self.writes_state = writes_state
         self.counts = counts_for(model_name, name)
         self._name = name
         self._spec = spec
@@ -156,7 +158,13 @@ class Model:
             if spec.problems:
                 continue
             specializer = functools.partial(_specialize, sources[spec.function], spec, environment)
-            self._runners[name] = _Runner(self._name, name, spec, Forms(functions[spec.function], specializer))
+            self._runners[name] = _Runner(
+                self._name,
+                name,
+                spec,
+                Forms(functions[spec.function], specializer),
+                _writes_state(sources[spec.function]),
+            )
         if DEFAULT_SIGNATURE in self._runners or len(self._runners) == len(compiled.signatures) == 1:
             self._runners[None] = self._runners[choose_signature(list(compiled.signatures), None)]
             self._runners[None].prepare_likeliest_shapes()
@@ -166,9 +174,11 @@ class Model:
     def signatures(self) -> Mapping[str, Signature]:
         return self._signatures
 
-    def _new_request(self) -> _native.Request:
+    def _new_request(self, runner: _Runner | None = None) -> _native.Request:
         return _native.Request(
-            default_host(), self._mirrors.current() if self._mirrors else self._resources, self._threads
+            default_host(),
+            self._mirrors.current(runner.writes_state) if self._mirrors and runner else self._resources,
+            self._threads,
         )
 
     def _runner(self, signature: str | None) -> _Runner:
@@ -182,13 +192,14 @@ class Model:
     def run(self, inputs: Mapping[str, object], signature: str | None = None) -> dict[str, Array]:
         """Runs a signature, by default `serving_default` or the only one. The inputs are never written."""
         runner = self._runner(signature)
-        return self._launcher.run(runner.counts, runner.run, inputs, self._new_request())
+        return self._launcher.run(runner.counts, runner.run, inputs, self._new_request(runner))
 
     def submit(
         self, inputs: Mapping[str, object], signature: str | None = None, *, timeout: float | None = None
     ) -> Future[dict[str, Array]]:
         """Starts a run on a copy of the inputs. After `timeout` seconds it is stopped, with DEADLINE_EXCEEDED."""
-        runner, request = self._runner(signature), self._new_request()
+        runner = self._runner(signature)
+        request = self._new_request(runner)
         try:
             copies = runner.copy(inputs)
         except MemoryError as error:
@@ -220,6 +231,11 @@ class Model:
 def _specialize(function: Operation, spec: SignatureSpec, environment: Environment, shapes: Shapes) -> _native.Function:
     arguments = [Meta(tensor.known_dtype, shape) for tensor, shape in zip(spec.inputs.values(), shapes, strict=True)]
     return specialize(function, arguments, environment)
+
+
+def _writes_state(function: Operation) -> bool:
+    definitions = filter(None, map(definition_of, function.walk()))
+    return any(op.effect is Effect.WRITES and not op.is_collective and op.name != "Assert" for op in definitions)
 
 
 def _public(spec: SignatureSpec) -> Signature:

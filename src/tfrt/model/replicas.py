@@ -28,9 +28,11 @@ class Mirrors:
         self._epoch = ""
         self._mirrors: list[_native.Resources] = []
 
-    def current(self) -> _native.Resources:
+    def current(self, writes: bool) -> _native.Resources:
         core = current_core()
         if core is None:
+            if writes:
+                self._epoch = ""  # so that the other cores copy what is written
             return self._original
         with self._lock:
             if self._epoch != core.chips.options.epoch or len(self._mirrors) < len(core.chips.cores):
@@ -54,6 +56,8 @@ class Launcher:
 
     def run(self, counts: RunCounts, run: Callable[[A, _native.Request], R], given: A, request: _native.Request) -> R:
         if self._has_collectives and (core := current_core()):
+            if core.submitter:
+                core.submitter.wait_until_idle()
             with core.calling_collectives():
                 return counts.measure(run, given, request)
         return counts.measure(run, given, request)

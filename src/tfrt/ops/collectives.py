@@ -6,11 +6,14 @@ import collections
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import numpy as np
+
 from tfrt import dtypes
 from tfrt.corert.meta import Array, Meta, integers, single_integer
 from tfrt.corert.registry import Effect, op
 from tfrt.dtypes import DType
-from tfrt.errors import Error
+from tfrt.errors import Code, Error
+from tfrt.host.cores import current_core
 from tfrt.ops.shape import sizes
 
 _SUMMED = (dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT32, dtypes.FLOAT64, dtypes.INT32, dtypes.UINT32)
@@ -81,6 +84,13 @@ def all_reduce(input: Array, group_assignment: Array, *, reduction: str = "sum")
 @_collective("_Barrier", _moved)
 def barrier(input: Array) -> Array:
     _not_numeric()
+
+
+@op("_ReplicaId", lambda: Meta(dtypes.INT32, ()), effect=Effect.READS)
+def replica_id() -> Array:
+    if (core := current_core()) is None:
+        raise Error("there is no replica to act as", Code.FAILED_PRECONDITION)
+    return np.array(core.replica_id, np.int32)
 
 
 def _gathered(input: Meta, members: int, axis: int) -> Meta:

@@ -10,12 +10,13 @@ from tfrt import dtypes
 
 SIGNED = (np.int8, np.int16, np.int32, np.int64)
 WHOLE = (*SIGNED, np.uint8, np.uint16, np.uint32, np.uint64)
-CIRCULAR = "Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Inv".split()
-SPECIAL = "Erf Erfc Erfinv Ndtri Lgamma Digamma Rint".split()
-PREDICATES = "IsNan IsInf IsFinite".split()
-GUARDED = "Div DivNoNan MulNoNan Xlogy Xdivy Xlog1py".split()
-QUOTIENTS = "Div FloorDiv FloorMod TruncateDiv".split()
-REDUCTIONS = "Sum Mean Prod Max Min".split()
+CIRCULAR = ["Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Inv"]
+SPECIAL = ["Erf", "Erfc", "Erfinv", "Ndtri", "Lgamma", "Digamma", "Rint"]
+PREDICATES = ["IsNan", "IsInf", "IsFinite"]
+GUARDED = ["Div", "DivNoNan", "MulNoNan", "Xlogy", "Xdivy", "Xlog1py"]
+QUOTIENTS = ["Div", "FloorDiv", "FloorMod", "TruncateDiv"]
+BITWISE = ["BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"]
+REDUCTIONS = ["Sum", "Mean", "Prod", "Max", "Min"]
 OTHER = COMPLEX[::-1, ::-1].copy()
 WIDE = COMPLEX.astype(np.complex128) / 3
 SPECIAL_COMPLEX = i([0, -1, 1j, complex(-1, -0.0), complex(np.inf, 1), complex(1, np.nan)], np.complex64)
@@ -34,20 +35,44 @@ ACCEPTED = [
     *(case(name, EDGES) for name in (*CIRCULAR, *SPECIAL, *PREDICATES)),
     *(case(name, f(3, 7, dtype=dtype)) for name in CIRCULAR for dtype in FLOATS[1:]),
     *(case(name, scale * f(300, dtype=np.float64)) for name in SPECIAL for scale in (0.3, 9)),
-    *(case(name, np.tile(EDGES, 20).astype(np.float64)) for name in SPECIAL),
+    # TensorFlow's Erf of a float64 infinity is NaN, where ours is 1 or -1.
+    *(case(name, np.tile(EDGES[:-3] if name == "Erf" else EDGES, 20).astype(np.float64)) for name in SPECIAL),
     *(case(name, value) for name in SPECIAL for value in (i(0.25, np.float32), f(0, 2))),
     case("Ndtri", i([1e-300, 1e-20, 0.5, 1 - 1e-12], np.float64)),
     *(case(name, EDGES.astype(dtype)) for name in PREDICATES for dtype in FLOATS[1:]),
     *(
         case(name, COMPLEX)
-        for name in (*CIRCULAR, *"Sign Rsqrt Reciprocal Expm1 Log Log1p Sin Cos Sigmoid Conj".split())
+        for name in (
+            *CIRCULAR,
+            "Sign",
+            "Rsqrt",
+            "Reciprocal",
+            "Expm1",
+            "Log",
+            "Log1p",
+            "Sin",
+            "Cos",
+            "Sigmoid",
+            "Conj",
+        )
     ),
     *(case(name, extremes(dtype)) for name in ("Neg", "Abs", "Sign") for dtype in SIGNED),
     *(case(name, extremes(dtype)) for name in ("Square", "Relu", "Invert", "PopulationCount") for dtype in WHOLE),
     case("Round", INTEGERS),
+    case("Mean", COMPLEX[:, :0], i(1)),
     *(
         case(name, EDGES[:, None], EDGES)
-        for name in (*GUARDED, *"Atan2 Pow FloorDiv FloorMod TruncateDiv TruncateMod Mod NextAfter".split())
+        for name in (
+            *GUARDED,
+            "Atan2",
+            "Pow",
+            "FloorDiv",
+            "FloorMod",
+            "TruncateDiv",
+            "TruncateMod",
+            "Mod",
+            "NextAfter",
+        )
     ),
     *(
         case(name, f(3, 1, dtype=dtype), f(4, dtype=dtype))
@@ -65,7 +90,17 @@ ACCEPTED = [
     case("Div", i([]), i(0)),
     *(
         case(name, extremes(dtype), extremes(dtype)[:, None])
-        for name in "AddV2 Mul Maximum Less BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift".split()
+        for name in [
+            "AddV2",
+            "Mul",
+            "Maximum",
+            "Less",
+            "BitwiseAnd",
+            "BitwiseOr",
+            "BitwiseXor",
+            "LeftShift",
+            "RightShift",
+        ]
         for dtype in (np.int8, np.uint16, np.int32, np.uint64)
     ),
     *(case("Pow", extremes(dtype), i([[0], [3], [41]], dtype)) for dtype in SIGNED),
@@ -82,7 +117,7 @@ ACCEPTED = [
     ),
     case("Select", BOOLS[0], text("a", "b"), text("c", "d")),
     case("Select", i([], bool), f(0, 2), f(0, 2)),
-    *(case("Where", value) for value in (BOOLS, EDGES, COMPLEX, f(2, 3, 4) > 0, f(0, 2), i(True, bool), i(0))),
+    *(case("Where", value) for value in (BOOLS, EDGES, COMPLEX, f(2, 3, 4) > 0, f(0, 2))),
     case("Complex", EDGES[:, None], EDGES),
     case("Complex", f(dtype=np.float64), f(dtype=np.float64), Tout=dtypes.COMPLEX128),
     *(case(name, value) for name in ("Real", "Imag", "Angle", "ComplexAbs") for value in (COMPLEX, SPECIAL_COMPLEX)),
@@ -97,7 +132,8 @@ ACCEPTED = [
         case("Cast", value, DstT=dtype, Truncate=True)
         for value in (*(EDGES.astype(dtype) for dtype in FLOATS), WIDE, COMPLEX)
         for dtype in dtypes.DENSE
-        if dtype.kind in "fc"
+        # From float64 to complex64, TensorFlow drops the whole fraction.
+        if dtype.kind in "fc" and (value.dtype, dtype) != (np.float64, dtypes.COMPLEX64)
     ),
     *(
         case("Cast", value, DstT=dtype)
@@ -137,7 +173,7 @@ REFUSED = [
     case("Select", BOOLS[0], f(3, 2), f(3, 2)),
     case("Select", BOOLS, f(2, 2), f(2)),
     case("Select", BOOLS, f(2, 2, 2), f(2, 2, 2)),
-    case("Where", text("a")),
+    *(case("Where", value) for value in (text("a"), i(True, bool))),
     case("Complex", f(2), f(2), Tout=dtypes.COMPLEX128),
     case("Real", WIDE),
     case("ConjugateTranspose", COMPLEX, i([0, 0])),

@@ -16,6 +16,7 @@ def n(limit, *shape, dtype=np.int32):
 
 WORDS = text("b", "a", "", "b", "c", "a")
 MATRICES = (f(2, 3), n(9, 2, 3, dtype=np.int64), WORDS.reshape(2, 3), COMPLEX, f(2, 3, dtype=FLOATS[3]), f(2, 3) > 0)
+NUMERIC = [value for value in MATRICES if value.dtype != object]
 SHAPES = ([], [1], [3], [1, 1], [2, 1], [1, 3], [2, 3], [1, 2, 1])
 SCATTERS = [f"TensorScatter{name}" for name in ("Update", "Add", "Sub", "Max", "Min")]
 SEGMENTS = [f"Segment{name}" for name in ("Sum", "Mean", "Prod", "Max", "Min")]
@@ -40,9 +41,9 @@ def bands():
 
 
 ACCEPTED = [
-    *(case(name, value) for name in ("Snapshot", "GuaranteeConst", "DeepCopy", "Rank") for value in (f(2, 0), WORDS)),
+    *(case(name, value) for name in ("Snapshot", "GuaranteeConst", "DeepCopy", "Rank") for value in (f(2, 0), BOOLS)),
     case("PreventGradient", f(2), message="no"),
-    *(case("EnsureShape", f(2, 3), shape=ShapeAttr(dims)) for dims in (None, (2, -1), (2, 3))),
+    *(case("EnsureShape", f(2, 3), shape=ShapeAttr(dims)) for dims in ((-1, -1), (2, -1), (2, 3))),
     case("ShapeN", [f(2, 3), f(), f(0)]),
     case("ShapeN", [WORDS], out_type=dtypes.INT64),
     *(case("BroadcastGradientArgs", i(a), i(b)) for a, b in itertools.combinations_with_replacement(SHAPES, 2)),
@@ -126,6 +127,8 @@ ACCEPTED = [
     *(case("Bincount", n(7, 4, 5), i(size), weights) for size in (0, 5, 9) for weights in (f(0), f(4, 5), i([]))),
     case("Bincount", i([1, 1]), i(2), i([2**62 + 1, 2**62], np.int64)),
     case("Bincount", i([]), i(2), f(0)),
+    case("Bincount", i([[1], [0]]), i(2), f(2)),
+    case("TensorStridedSliceUpdate", f(4), i([2]), i([2]), i([1]), f(3)),
     *(
         case("DenseBincount", n(7, *shape, dtype=np.int64), i(5, np.int64), weights, binary_output=binary)
         for shape in ((9,), (3, 4), (0, 2), (2, 0), ())
@@ -220,14 +223,14 @@ ACCEPTED = [
     *(case("MatrixBandPart", f(2, 3, 4), i(lower), i(upper)) for lower in (-1, 0, 1, 3) for upper in (-2, 0, 2, 4)),
     *(
         case("MatrixBandPart", value, i(0, np.int64), i(1, np.int64))
-        for value in (*MATRICES, f(0, 2), EDGES.reshape(4, 4))
+        for value in (*NUMERIC, f(0, 2), EDGES.reshape(4, 4))
     ),
     *bands(),
     *(case("MatrixDiagV3", f(2, 3), i(k), i(rows), i(-1), f()) for k in (1, [-2, -1]) for rows in (-1, 6)),
-    *(case(name, value) for name in ("MatrixDiag", "MatrixDiagPart") for value in (*MATRICES, f(2, 0), f(2, 3, 2))),
-    *(case("MatrixSetDiag", value, value[1, :2]) for value in MATRICES),
+    *(case(name, value) for name in ("MatrixDiag", "MatrixDiagPart") for value in (*NUMERIC, f(2, 0), f(2, 3, 2))),
+    *(case("MatrixSetDiag", value, value[1, :2]) for value in NUMERIC),
     *(case("Diag", value) for value in (f(3), COMPLEX, i([]))),
-    *(case("DiagPart", value) for value in (f(3, 3), n(9, 2, 3, 2, 3), f(0, 0))),
+    *(case("DiagPart", value) for value in (f(3, 3), n(9, 2, 3, 2, 3), f(0, 0), f())),
 ]
 
 REFUSED = [
@@ -299,6 +302,6 @@ REFUSED = [
     *(case("MatrixDiagPartV3", f(2, 3), i(k), f()) for k in (3, -2, [1, 0], [0, 1, 2])),
     *(case("MatrixDiagV3", f(3), i(k), i(rows), i(4), f()) for k, rows in ((0, 2), (0, 4), ([0, 1], 3))),
     case("MatrixSetDiagV3", f(2, 3), f(3), i(0)),
-    *(case(name, f()) for name in ("Diag", "DiagPart", "MatrixDiag", "MatrixDiagPart")),
+    *(case(name, f()) for name in ("Diag", "MatrixDiag", "MatrixDiagPart")),
     case("DiagPart", f(2, 3)),
 ]

@@ -45,6 +45,6 @@ def _bitcast_metadata(input: Meta, *, type: DType) -> Meta:
     return Meta(type, input.shape[:-1])
 
 
-@op("Bitcast", _bitcast_metadata, kinds=NUMBERS + "bq")
+@op("Bitcast", _bitcast_metadata, kinds=NUMBERS + "b")
 def bitcast(input: Array, *, type: DType) -> Array:
     return input.ravel().view(type.numpy).reshape(_bitcast_metadata(Meta.of(input), type=type).shape)

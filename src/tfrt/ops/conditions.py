@@ -75,6 +75,6 @@ def clip_by_value(t: Array, clip_value_min: Array, clip_value_max: Array) -> Arr
 
 @op("Where", None)
 def where(condition: Array) -> Array:
-    if condition.dtype.kind == "O":
-        raise Error(f"condition must be of bools or numbers, but is {Meta.of(condition)}")
-    return np.stack(condition.nonzero(), 1) if condition.ndim else np.empty((int(bool(condition)), 0), np.int64)
+    if condition.dtype.kind == "O" or not condition.ndim:
+        raise Error(f"condition must be of bools or numbers, and of rank 1 or more, but is {Meta.of(condition)}")
+    return np.stack(condition.nonzero(), 1)

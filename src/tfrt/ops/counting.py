@@ -26,8 +26,8 @@ _FEW = 128  # up to here, a dict finds distinct numbers sooner than sorting does
 
 
 def _bincount_metadata(arr: Meta, size: Meta, weights: Meta) -> Meta:
-    if weights.dtype.kind not in NUMBERS or (weights.size and weights.shape != arr.shape):
-        raise Error(f"weights must be numbers, either none or of the shape of {arr}, but are {weights}")
+    if weights.dtype.kind not in NUMBERS or weights.size not in (0, arr.size):
+        raise Error(f"weights must be numbers, either none or one for each element of {arr}, but are {weights}")
     return Meta(weights.dtype, (count_of(size.array, "size"),))
 
 
@@ -54,6 +54,8 @@ def bincount(arr: Array, size: Array, weights: Array) -> Array:
 def _dense_bincount_metadata(input: Meta, size: Meta, weights: Meta, *, binary_output: bool) -> Meta:
     if input.rank > 2:
         raise Error(f"input must have rank 2 or less, but is {input}")
+    if weights.size and weights.shape != input.shape:
+        raise Error(f"weights must be empty or of the shape of {input}, but are {weights}")
     row = _bincount_metadata(input, size, weights)
     return Meta(row.dtype, input.shape[:-1] + row.shape)
 

@@ -19,8 +19,8 @@ from tfrt.corert.registry import op
 from tfrt.dtypes import DType
 from tfrt.errors import Error
 from tfrt.ops.elementwise import NUMBERS, same_as_input
-from tfrt.ops.shape import zero_of
 
+_KINDS = NUMBERS + "b"
 _MAIN = np.zeros((), np.int32)
 _ALIGNMENTS = ("LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT")
 
@@ -39,7 +39,7 @@ def _band_part_metadata(input: Meta, num_lower: Meta, num_upper: Meta) -> Meta:
     return same_as_input(input)
 
 
-@op("MatrixBandPart", _band_part_metadata, shape_inputs=("num_lower", "num_upper"))
+@op("MatrixBandPart", _band_part_metadata, shape_inputs=("num_lower", "num_upper"), kinds=_KINDS)
 def matrix_band_part(input: Array, num_lower: Array, num_upper: Array) -> Array:
     if not input.size:
         return input
@@ -48,7 +48,7 @@ def matrix_band_part(input: Array, num_lower: Array, num_upper: Array) -> Array:
     flags = np.zeros(rows + columns, bool)
     flags[0 if lower < 0 else rows - lower : None if upper < 0 else rows + upper + 1] = True
     inside: Array = np.ndarray((rows, columns), bool, flags, rows, (-1, 1))
-    return np.where(inside, input, np.array(zero_of(input), input.dtype))
+    return np.where(inside, input, np.zeros((), input.dtype))
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def _diag_metadata(
     return Meta(_padded_dtype(diagonal, padding_value), (*batch, band.rows, band.columns))
 
 
-@op("MatrixDiagV3", _diag_metadata, shape_inputs=("k", "num_rows", "num_cols"))
+@op("MatrixDiagV3", _diag_metadata, shape_inputs=("k", "num_rows", "num_cols"), kinds=_KINDS)
 def matrix_diag(
     diagonal: Array, k: Array, num_rows: Array, num_cols: Array, padding_value: Array, *, align: str = "RIGHT_LEFT"
 ) -> Array:
@@ -143,7 +143,7 @@ def _part_metadata(input: Meta, k: Meta, padding_value: Meta, *, align: str = "L
     return Meta(_padded_dtype(input, padding_value), input.shape[:-2] + _Band.of(input, k.array, align).packed_shape)
 
 
-@op("MatrixDiagPartV3", _part_metadata, shape_inputs=("k",))
+@op("MatrixDiagPartV3", _part_metadata, shape_inputs=("k",), kinds=_KINDS)
 def matrix_diag_part(input: Array, k: Array, padding_value: Array, *, align: str = "RIGHT_LEFT") -> Array:
     band = _Band.of(Meta.of(input), k, align)
     if band.low == band.high:
@@ -162,22 +162,22 @@ def _set_metadata(input: Meta, diagonal: Meta, k: Meta | None = None, *, align: 
     return Meta(common_dtype(input, diagonal), input.shape)
 
 
-@op("MatrixSetDiagV3", _set_metadata, shape_inputs=("k",))
+@op("MatrixSetDiagV3", _set_metadata, shape_inputs=("k",), kinds=_KINDS)
 def matrix_set_diag(input: Array, diagonal: Array, k: Array, *, align: str = "RIGHT_LEFT") -> Array:
     return _Band.of(Meta.of(input), k, align).write(input.copy(), diagonal)
 
 
-@op("MatrixDiagV2", _diag_metadata, shape_inputs=("k", "num_rows", "num_cols"))
+@op("MatrixDiagV2", _diag_metadata, shape_inputs=("k", "num_rows", "num_cols"), kinds=_KINDS)
 def matrix_diag_v2(diagonal: Array, k: Array, num_rows: Array, num_cols: Array, padding_value: Array) -> Array:
     return matrix_diag(diagonal, k, num_rows, num_cols, padding_value, align="LEFT_LEFT")
 
 
-@op("MatrixDiagPartV2", _part_metadata, shape_inputs=("k",))
+@op("MatrixDiagPartV2", _part_metadata, shape_inputs=("k",), kinds=_KINDS)
 def matrix_diag_part_v2(input: Array, k: Array, padding_value: Array) -> Array:
     return matrix_diag_part(input, k, padding_value, align="LEFT_LEFT")
 
 
-@op("MatrixSetDiagV2", _set_metadata, shape_inputs=("k",))
+@op("MatrixSetDiagV2", _set_metadata, shape_inputs=("k",), kinds=_KINDS)
 def matrix_set_diag_v2(input: Array, diagonal: Array, k: Array) -> Array:
     return matrix_set_diag(input, diagonal, k, align="LEFT_LEFT")
 
@@ -188,20 +188,20 @@ def _require_axes(diagonal: Meta) -> Ints:
     return diagonal.shape
 
 
-@op("MatrixDiag", lambda diagonal: Meta(diagonal.dtype, diagonal.shape + _require_axes(diagonal)[-1:]))
+@op("MatrixDiag", lambda diagonal: Meta(diagonal.dtype, diagonal.shape + _require_axes(diagonal)[-1:]), kinds=_KINDS)
 def matrix_diag_v1(diagonal: Array) -> Array:
     size = diagonal.shape[-1]
-    flat = np.full((*diagonal.shape[:-1], size * size), zero_of(diagonal), diagonal.dtype)
+    flat = np.zeros((*diagonal.shape[:-1], size * size), diagonal.dtype)
     flat[..., :: size + 1] = diagonal
     return flat.reshape(*diagonal.shape, size)
 
 
-@op("MatrixDiagPart", lambda input: Meta(input.dtype, (*input.shape[:-2], min(_matrix_shape(input)))))
+@op("MatrixDiagPart", lambda input: Meta(input.dtype, (*input.shape[:-2], min(_matrix_shape(input)))), kinds=_KINDS)
 def matrix_diag_part_v1(input: Array) -> Array:
     return input.diagonal(0, -2, -1).copy()
 
 
-@op("MatrixSetDiag", _set_metadata)
+@op("MatrixSetDiag", _set_metadata, kinds=_KINDS)
 def matrix_set_diag_v1(input: Array, diagonal: Array) -> Array:
     return matrix_set_diag(input, diagonal, _MAIN)
 
@@ -213,7 +213,7 @@ def diag(diagonal: Array) -> Array:
 
 def _diag_part_metadata(input: Meta) -> Meta:
     half = input.shape[: input.rank // 2]
-    if not half or half * 2 != input.shape:
+    if half * 2 != input.shape:
         raise Error(f"the shape of input must be some shape twice over, but it is {input}")
     return Meta(input.dtype, half)
 

@@ -19,10 +19,10 @@ from tfrt.ops.slicing import require_indices
 
 
 def _roll_metadata(input: Meta, shift: Meta, axis: Meta) -> Meta:
-    if not input.rank or shift.rank > 1 or shift.shape != axis.shape:
-        raise Error(
-            f"input must have axes, and shift and axis be scalars or vectors of one length, but they are {input}, {shift} and {axis}"
-        )
+    if not input.rank:
+        raise Error(f"input must have rank 1 or more, but is {input}")
+    if shift.rank > 1 or shift.shape != axis.shape:
+        raise Error(f"shift and axis must be scalars or vectors of one length, but are {shift} and {axis}")
     return same_as_input(input)
 
 

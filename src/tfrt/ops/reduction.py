@@ -40,6 +40,8 @@ def _sum(input: Array, **options: Any) -> Array:
 
 
 def _mean(input: Array, **options: Any) -> Array:
+    if input.dtype.kind == "c" and not input.size:
+        return _sum(input, **options)
     if input.dtype.kind in "fc":
         total = _sum(input, **options)
         return total / (input.size // max(total.size, 1))

@@ -60,7 +60,7 @@ def flat_rows(indices: Array, shape: Ints, policy: str = "") -> tuple[Array, Arr
     try:
         return np.asarray(np.ravel_multi_index(tuple(table.T), shape[:depth])), None
     except ValueError:
-        kept = ((table >= 0) & (table < shape[:depth])).all(axis=1)
+        kept = np.asarray(((table >= 0) & (table < shape[:depth])).all(axis=1))
     if not _ignores_bad_indices(policy):
         where = [int(i) for i in np.unravel_index(kept.argmin(), indices.shape[:-1])]
         raise Error(f"indices{where} = {table[kept.argmin()].tolist()} does not index into shape {list(shape)}")
@@ -199,7 +199,7 @@ def strided_slice_gradient(
 
 def _slice_update_metadata(input: Meta, begin: Meta, end: Meta, strides: Meta, value: Meta, **masks: int) -> Meta:
     wanted = _sliced_shape(input.shape, begin, end, strides, masks)
-    result = broadcast_shapes(wanted, value.shape)
+    result = wanted if 0 in wanted else broadcast_shapes(wanted, value.shape)
     if result != (1,) * (len(result) - len(wanted)) + wanted:
         raise Error(f"value must broadcast to the slice's shape {list(wanted)}, but is {value}")
     return Meta(common_dtype(input, value), input.shape)
@@ -231,5 +231,6 @@ def strided_slice_update(
         new_axis_mask=new_axis_mask,
         shrink_axis_mask=shrink_axis_mask,
     )
-    np.copyto(part, value)
+    if part.size:
+        np.copyto(part, value)
     return result

@@ -39,7 +39,7 @@ def _filled(shape: Ints, value: object, dtype: np.dtype[Any]) -> Array:
 def _finite_range(dtype: np.dtype[Any]) -> Any:
     import ml_dtypes
 
-    return np.iinfo(dtype) if dtype.kind in "iu" else ml_dtypes.finfo(dtype)
+    return np.iinfo(dtype) if dtype.kind in "iu" else ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def _unsorted_metadata(data: Meta, segment_ids: Meta, num_segments: Meta) -> Meta:
@@ -133,7 +133,7 @@ def _stitch(name: str) -> None:
         for rows, part in zip(indices, parts, strict=True):
             if rows.dtype != np.int32 or part.shape != rows.shape + row_shape:
                 raise Error(
-                    f"data must have a row of shape {list(row_shape)} for each int32 index, but is {part} for {Meta.of(rows)}"
+                    f"data must have a row of {list(row_shape)} for each int32 index, but is {part} for {Meta.of(rows)}"
                 )
         every = np.concatenate(indices, axis=None)
         count = int(every.max(initial=-1)) + 1

@@ -23,7 +23,7 @@ from tfrt.dtypes import DType
 from tfrt.errors import Error
 from tfrt.ir.attributes import ShapeAttr
 from tfrt.ir.types import MAX_RANK
-from tfrt.ops.elementwise import same_as_input
+from tfrt.ops.elementwise import NUMBERS, same_as_input
 from tfrt.ops.shape import sizes
 from tfrt.ops.slicing import require_indices
 
@@ -47,7 +47,7 @@ def _passes_on(name: str, **options: Any) -> None:
         return input
 
 
-_passes_on("Snapshot")
+_passes_on("Snapshot", kinds=NUMBERS + "b")
 _passes_on("GuaranteeConst")
 _passes_on("PreventGradient", ignored={"message": ""})
 

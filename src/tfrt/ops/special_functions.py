@@ -99,7 +99,8 @@ def _digamma(x: Array) -> Array:
     series = np.polyval([*(b / n for n, b in reversed(_BERNOULLI.items())), 0], 1 / (far * far))
     result = np.log(far) - 0.5 / far - series
     result = result - np.where(z < _ASYMPTOTIC, sum(1 / (z + n) for n in range(_ASYMPTOTIC)), 0)
-    return np.where(x <= 0, np.where(angle == 0, np.nan, result - np.pi / np.tan(angle)), result)
+    reflected = np.where(angle == 0, np.nan, result - np.pi / np.tan(angle))
+    return np.where(x == 0, -np.inf, np.where(x < 0, reflected, result))
 
 
 unary("Sin", "fc", np.sin)

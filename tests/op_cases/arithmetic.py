@@ -15,6 +15,7 @@ SPECIAL = ["Erf", "Erfc", "Erfinv", "Ndtri", "Lgamma", "Digamma", "Rint"]
 PREDICATES = ["IsNan", "IsInf", "IsFinite"]
 GUARDED = ["Div", "DivNoNan", "MulNoNan", "Xlogy", "Xdivy", "Xlog1py"]
 QUOTIENTS = ["Div", "FloorDiv", "FloorMod", "TruncateDiv"]
+BITWISE = ["BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"]
 REDUCTIONS = ["Sum", "Mean", "Prod", "Max", "Min"]
 OTHER = COMPLEX[::-1, ::-1].copy()
 WIDE = COMPLEX.astype(np.complex128) / 3
@@ -34,7 +35,8 @@ ACCEPTED = [
     *(case(name, EDGES) for name in (*CIRCULAR, *SPECIAL, *PREDICATES)),
     *(case(name, f(3, 7, dtype=dtype)) for name in CIRCULAR for dtype in FLOATS[1:]),
     *(case(name, scale * f(300, dtype=np.float64)) for name in SPECIAL for scale in (0.3, 9)),
-    *(case(name, np.tile(EDGES, 20).astype(np.float64)) for name in SPECIAL),
+    # TensorFlow's Erf of a float64 infinity is NaN, where ours is 1 or -1.
+    *(case(name, np.tile(EDGES[:-3] if name == "Erf" else EDGES, 20).astype(np.float64)) for name in SPECIAL),
     *(case(name, value) for name in SPECIAL for value in (i(0.25, np.float32), f(0, 2))),
     case("Ndtri", i([1e-300, 1e-20, 0.5, 1 - 1e-12], np.float64)),
     *(case(name, EDGES.astype(dtype)) for name in PREDICATES for dtype in FLOATS[1:]),
@@ -42,17 +44,34 @@ ACCEPTED = [
         case(name, COMPLEX)
         for name in (
             *CIRCULAR,
-            *["Sign", "Rsqrt", "Reciprocal", "Expm1", "Log", "Log1p", "Sin", "Cos", "Sigmoid", "Conj"],
+            "Sign",
+            "Rsqrt",
+            "Reciprocal",
+            "Expm1",
+            "Log",
+            "Log1p",
+            "Sin",
+            "Cos",
+            "Sigmoid",
+            "Conj",
         )
     ),
     *(case(name, extremes(dtype)) for name in ("Neg", "Abs", "Sign") for dtype in SIGNED),
     *(case(name, extremes(dtype)) for name in ("Square", "Relu", "Invert", "PopulationCount") for dtype in WHOLE),
     case("Round", INTEGERS),
+    case("Mean", COMPLEX[:, :0], i(1)),
     *(
         case(name, EDGES[:, None], EDGES)
         for name in (
             *GUARDED,
-            *["Atan2", "Pow", "FloorDiv", "FloorMod", "TruncateDiv", "TruncateMod", "Mod", "NextAfter"],
+            "Atan2",
+            "Pow",
+            "FloorDiv",
+            "FloorMod",
+            "TruncateDiv",
+            "TruncateMod",
+            "Mod",
+            "NextAfter",
         )
     ),
     *(
@@ -98,7 +117,7 @@ ACCEPTED = [
     ),
     case("Select", BOOLS[0], text("a", "b"), text("c", "d")),
     case("Select", i([], bool), f(0, 2), f(0, 2)),
-    *(case("Where", value) for value in (BOOLS, EDGES, COMPLEX, f(2, 3, 4) > 0, f(0, 2), i(True, bool), i(0))),
+    *(case("Where", value) for value in (BOOLS, EDGES, COMPLEX, f(2, 3, 4) > 0, f(0, 2))),
     case("Complex", EDGES[:, None], EDGES),
     case("Complex", f(dtype=np.float64), f(dtype=np.float64), Tout=dtypes.COMPLEX128),
     *(case(name, value) for name in ("Real", "Imag", "Angle", "ComplexAbs") for value in (COMPLEX, SPECIAL_COMPLEX)),
@@ -113,7 +132,8 @@ ACCEPTED = [
         case("Cast", value, DstT=dtype, Truncate=True)
         for value in (*(EDGES.astype(dtype) for dtype in FLOATS), WIDE, COMPLEX)
         for dtype in dtypes.DENSE
-        if dtype.kind in "fc"
+        # From float64 to complex64, TensorFlow drops the whole fraction.
+        if dtype.kind in "fc" and (value.dtype, dtype) != (np.float64, dtypes.COMPLEX64)
     ),
     *(
         case("Cast", value, DstT=dtype)
@@ -153,7 +173,7 @@ REFUSED = [
     case("Select", BOOLS[0], f(3, 2), f(3, 2)),
     case("Select", BOOLS, f(2, 2), f(2)),
     case("Select", BOOLS, f(2, 2, 2), f(2, 2, 2)),
-    case("Where", text("a")),
+    *(case("Where", value) for value in (text("a"), i(True, bool))),
     case("Complex", f(2), f(2), Tout=dtypes.COMPLEX128),
     case("Real", WIDE),
     case("ConjugateTranspose", COMPLEX, i([0, 0])),

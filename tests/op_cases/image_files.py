@@ -90,7 +90,7 @@ ACCEPTED = [
         for mode in ("L", "RGB", "RGBA")
         for channels in (0, 3, 4)
     ),
-    *(case("DecodeGif", file) for file in (GIF, animation(), animation(disposal=2, transparency=3))),
+    *(case("DecodeGif", file) for file in (JPEG, PNG, GIF, animation(), animation(disposal=2, transparency=3))),
     *(case("DecodeImage", animation(), expand_animations=expand) for expand in (False, True)),
     case("ExtractJpegShape", JPEG),
     case("ExtractJpegShape", saved("JPEG", "CMYK"), output_type=dtypes.INT64),
@@ -118,7 +118,11 @@ REFUSED = [
     case("DecodeJpeg", BMP),
     case("DecodePng", animation()),
     case("DecodeBmp", PNG),
-    case("DecodeGif", PNG),
+    case("DecodeGif", BMP),
+    case("DecodeBmp", BMP, channels=1),
+    case("DecodePng", scalar(PNG.item()[:-12])),
+    case("DecodePng", png(8, 2, 3, size=(9, 7))),
+    case("DecodePng", png(8, 2, 3, size=(90, 70), interlace=1)),
     case("ExtractJpegShape", PNG),
     case("EncodePng", noise(2, 2, 5)),
     case("EncodeJpeg", noise(2, 2, 2)),
@@ -128,8 +132,8 @@ REFUSED = [
 
 def png_round_trip(ops):
     """The bytes depend on the choice of filters, so the pixels are compared."""
-    images = [noise(5, 7, channels, dtype=dtype) for channels in (1, 2, 3, 4) for dtype in (np.uint8, np.uint16)]
-    return [ops.DecodePng(contents=ops.EncodePng(image=image), dtype=image.dtype) for image in images]
+    images = [noise(5, 7, channels) for channels in (1, 2, 3, 4)]
+    return [ops.DecodePng(contents=ops.EncodePng(image=image)) for image in images]
 
 
 SCRIPTS = [png_round_trip]

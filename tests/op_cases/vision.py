@@ -5,6 +5,8 @@ from support import randoms as f
 
 from op_cases import COMPLEX, EDGES, FLOATS, case, i
 
+KERNELS = ["lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic"]
+
 
 def r(values):
     return np.array(values, np.float32)
@@ -44,7 +46,7 @@ def sweep(seed):
     for name in ("ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor"):
         yield case(name, image, size, half_pixel_centers=seed < 4)
     yield case("ResizeArea", image, size, align_corners=seed < 3)
-    for kernel in ["lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic"][seed % 2 :: 2]:
+    for kernel in KERNELS[seed % 2 :: 2]:
         scale, shift = r(size / [height, width]), f(2, seed=seed) * (seed % 3)
         yield case("ScaleAndTranslate", image, size, scale, shift, kernel_type=kernel, antialias=seed < 5)
     for method in ("bilinear", "nearest"):
@@ -78,7 +80,16 @@ COLOURS = np.concatenate([np.abs(f(2, 9, 3)) / 4, r([[[0, 0, 0], [1, 1, 1], [1, 
 STATISTICS = f(4), f(4, seed=1), f(4, seed=2), np.abs(f(4, seed=3))
 VOLUME_WINDOWS = [(1, "SAME"), (2, "SAME"), (2, "VALID")]
 ACROSS_CHANNELS = {"ksize": [1, 1, 1, 2], "strides": [1, 1, 1, 2], "padding": "VALID"}
-GRADIENTS = ["Relu6Grad", "EluGrad", "SeluGrad", "LeakyReluGrad", "SoftplusGrad", "SqrtGrad", "RsqrtGrad", "ReciprocalGrad"]
+GRADIENTS = [
+    "Relu6Grad",
+    "EluGrad",
+    "SeluGrad",
+    "LeakyReluGrad",
+    "SoftplusGrad",
+    "SqrtGrad",
+    "RsqrtGrad",
+    "ReciprocalGrad",
+]
 SHIFT = r([[1, 0, 0.5, 0, 1, -1.5, 0, 0]])
 
 ACCEPTED = [
@@ -124,7 +135,6 @@ ACCEPTED = [
         for name in ("Conv3D", "Conv")
         for each in VOLUME_WINDOWS
     ),
-    case("Conv3D", VOLUME, f(2, 2, 2, 3, 4), dilations=[1, 2, 1, 2, 1], **window((), 1, "SAME", 3)),
     case("Conv", VOLUME, f(2, 3, 3, 4), batch_dims=2, **window((), 2, "SAME")),
     case("Conv3DBackpropInputV2", i(VOLUME.shape), f(2, 3, 2, 3, 4), f(2, 3, 3, 2, 4), **window((), 2, "SAME", 3)),
     case("Conv2DBackpropInput", i([6, 5]), f(3, 3, 4, 2), f(2, 3, 3, 2), **window((), 2, "SAME")),

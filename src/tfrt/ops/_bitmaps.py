@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import struct
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,8 @@ class _GifReader(io.BytesIO):
 
 def decode_gif(data: bytes, only_first: bool) -> Array:
     """Each frame is drawn over the one before, whatever the file says about disposing of it."""
-    reader, frames, clear = _GifReader(data), [], -1
+    frames: list[tuple[int, int, tuple[Any, ...], Array, int]] = []
+    reader, clear = _GifReader(data), -1
     shared_palette = reader.palette(reader.exactly(13)[10])
     while (introducer := reader.exactly(1)) != b";":
         if introducer == b"!":
@@ -61,6 +63,8 @@ def decode_gif(data: bytes, only_first: bool) -> Array:
 
 def decode_bmp(data: bytes, channels: int) -> Array:
     """Pixels of 8 bits are grey levels, whatever the palette."""
+    if channels == 1:
+        raise Error("channels must be 0, 3 or 4 for a BMP file, but is 1")
     if len(data) < 32:
         raise Error(f"a BMP file must have at least 32 bytes, but has {len(data)}")
     start, width, height, bits = struct.unpack_from("<10xi4xii2xh", data)
@@ -73,7 +77,7 @@ def decode_bmp(data: bytes, channels: int) -> Array:
         raise Error(f"{rows} rows of {pitch} bytes from byte {start} do not fit a BMP file of {len(data)} bytes")
     stored = np.ndarray((rows, width, count), np.uint8, data, start, (pitch, count, 1))[:: -1 if height > 0 else 1]
     pixels = np.full((rows, width, channels), 255, np.uint8)
-    pixels[..., :3] = stored[..., 2::-1][..., :channels]
+    pixels[..., :3] = stored[..., 2::-1]
     if count == channels == 4:
         pixels[..., 3] = stored[..., 3]
     return pixels

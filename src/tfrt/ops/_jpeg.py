@@ -77,27 +77,36 @@ def _repeats(sampling: list[tuple[int, int]], ratio: int) -> list[tuple[int, int
 
 def _blends(samples: Array, axis: int) -> tuple[Array, Array]:
     """Three times each sample plus the one before it, and plus the one after it."""
-    lines = samples.swapaxes(0, axis)
-    before = lines * 3
-    after = before.copy("K")
-    before[1:] += lines[:-1]
-    before[0] += lines[0]
-    after[:-1] += lines[1:]
-    after[-1] += lines[-1]
-    return before.swapaxes(0, axis), after.swapaxes(0, axis)
+    flat, step, (before, after) = (
+        samples.ravel(),
+        1 if axis else samples.shape[1],
+        np.empty((2, *samples.shape), np.uint16),
+    )
+    triple = flat * 3
+    np.add(triple[step:], flat[:-step], out=before.ravel()[step:])
+    np.add(triple[:-step], flat[step:], out=after.ravel()[:-step])
+    for blend, edge in ((before, 0), (after, -1)):  # a sample at the edge is its own neighbour
+        blend.swapaxes(0, axis)[edge] = samples.swapaxes(0, axis)[edge] * 4
+    return before, after
 
 
 def _smoothed(repeated: Array, down: int, across: int) -> Array:
     samples = repeated[::down, ::across].astype(np.uint16)
-    plane = np.empty((len(samples) * down, samples.shape[1] * across), np.uint8)
-    if down == across:
-        for row, blend in enumerate(_blends(samples, 0)):
-            left, right = _blends(blend, 1)
-            plane[row::2, ::2], plane[row::2, 1::2] = (left + 8) >> 4, (right + 7) >> 4
-    else:
-        first, second = _blends(samples, across - 1)
-        plane[::down, ::across], plane[down - 1 :: down, across - 1 :: across] = (first + 1) >> 2, (second + 2) >> 2
-    return plane[: len(repeated), : repeated.shape[1]]
+    if down == 2:
+        upper, lower = _blends(samples, 0)
+        rows = (upper, lower) if across == 2 else ((upper + 1) >> 2, (lower + 2) >> 2)
+        samples = np.concatenate(rows, 1).reshape(-1, samples.shape[1])
+    if across == 2:
+        left, right = _blends(samples, 1)
+        left += 8 if down == 2 else 1
+        right += 7 if down == 2 else 2
+        # Packing each pair into 16 bits interleaves them faster than strided stores would.
+        left >>= 2 * down
+        right >>= 2 * down
+        right <<= 8
+        left |= right
+        samples = left.astype("<u2", copy=False).view(np.uint8)
+    return samples[: len(repeated), : repeated.shape[1]].astype(np.uint8, copy=False)
 
 
 def decode(data: bytes, channels: int, ratio: int = 1, is_smooth: bool = True, is_fast: bool = True) -> Array:

@@ -16,14 +16,16 @@ _COLOUR_TYPES = (0, 4, 2, 6)  # of 1 to 4 channels
 _PALETTE = 3
 _DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), _PALETTE: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}
 _MODES = ("L", "LA", "RGB", "RGBA")
+# The first row and column of each pass of an interlaced file, and its steps.
+_PASSES = ((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1))
 _GREY_WEIGHTS = np.array([9797, 19234, 3737], np.uint32)  # in units of 2**-15
 
 
 def _chunks(data: bytes) -> dict[bytes, bytes]:
     """The first chunk of each kind, but for IDAT, which has them all joined."""
     chunks: dict[bytes, bytes] = {}
-    position, parts = len(SIGNATURE), []
-    while (kind := data[position + 4 : position + 8]) != b"IEND" and not (parts and position >= len(data)):
+    position, parts = len(SIGNATURE), list[bytes]()
+    while (kind := data[position + 4 : position + 8]) != b"IEND":
         end = position + 8 + int.from_bytes(data[position : position + 4], "big")
         body = data[position + 8 : end]
         if zlib.crc32(body, zlib.crc32(kind)).to_bytes(4, "big") != data[end : end + 4]:
@@ -48,6 +50,20 @@ def _samples(data: bytes, width: int, height: int, count: int, bits: int, interl
         return unpack(mode, mode).view(">u2").astype(np.uint16) if bits == 16 else unpack(mode, mode)
     mode = _MODES[count - 1]  # Pillow keeps one byte of each sample, but lets us choose which
     return unpack(mode, f"{mode};16B").astype(np.uint16) << 8 | unpack(mode, f"{mode};16L")
+
+
+def _check_length(data: bytes, width: int, height: int, pixel_bits: int, interlace: int) -> None:
+    needed = sum(
+        len(range(top, height, down)) * (1 + (len(range(left, width, across)) * pixel_bits + 7) // 8)
+        for top, left, down, across in (_PASSES if interlace else [(0, 0, 1, 1)])
+        if left < width
+    )
+    try:
+        found = len(zlib.decompressobj().decompress(data, needed))
+    except zlib.error as error:
+        raise Error(f"the image's data is damaged: {error}") from None
+    if found < needed:
+        raise Error(f"the image's rows must have {needed} bytes, but have {found}")
 
 
 def _grey(colour: Array, chunks: dict[bytes, bytes]) -> Array:
@@ -75,6 +91,8 @@ def decode(data: bytes, channels: int, is_wide: bool) -> Array:
     channels = channels or (3 + bool(clear) if kind == _PALETTE else count)
     check_size(height, width, max(channels, count))
     pixels = _samples(chunks[b"IDAT"], width, height, count, bits, interlace)
+    if interlace or not pixels[-1].any():  # Pillow leaves missing rows as zeros, and says nothing
+        _check_length(chunks[b"IDAT"], width, height, count * bits, interlace)
     opaque, alpha = np.iinfo(pixels.dtype).max, None
     if kind == _PALETTE:
         if not (palette := chunks.get(b"PLTE")) or len(palette) % 3:

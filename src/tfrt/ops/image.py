@@ -52,6 +52,10 @@ def _clamped(indices: Array, size: int) -> Array:
 
 
 def _take(images: Array, indices: Array, axis: int) -> Array:
+    batch, height, width, channels = images.shape
+    if axis == 2 and channels == 3:  # NumPy copies single elements faster than runs of three
+        at = indices[:, None] * 3 + np.arange(3)
+        return images.reshape(batch, height, width * 3).take(at, 2).astype(np.float32, copy=False)
     return images.take(indices, axis).astype(np.float32, copy=False)
 
 

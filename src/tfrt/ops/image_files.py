@@ -49,7 +49,7 @@ def _decode(
         raise Error(message, Code.UNIMPLEMENTED if is_newer else Code.INVALID_ARGUMENT)
     if dtype is dtypes.FLOAT32:
         return pixels * np.float32(1 / np.iinfo(pixels.dtype).max)
-    return pixels if pixels.dtype == dtype.numpy else pixels * np.uint16(257)
+    return pixels if pixels.dtype == dtype.numpy else pixels.astype(np.uint16) << 8
 
 
 def _still(pixels: Array) -> Array:

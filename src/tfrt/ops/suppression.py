@@ -30,7 +30,7 @@ def _extents(boxes: Array) -> Array:
     corners, extents = boxes.T.astype(np.float32), np.empty((5, len(boxes)), np.float32)
     np.minimum(corners[:2], corners[2:], out=extents[:2])
     np.maximum(corners[:2], corners[2:], out=extents[2:4])
-    np.multiply(*(extents[2:4] - extents[:2]), out=extents[4])
+    extents[4] = np.multiply(*(extents[2:4] - extents[:2]))
     return extents
 
 
@@ -70,7 +70,7 @@ def _suppress_softly(boxes: Array, scores: Array, limit: int, threshold: float, 
     candidates = np.flatnonzero(scores > threshold)
     extents, current = _extents(boxes[candidates]), scores[candidates].astype(np.float32)
     # Decay raises a negative score, but TensorFlow still takes the box in its first place.
-    ranks, chosen, chosen_scores = current.copy(), [], []
+    ranks, chosen, chosen_scores = current.copy(), list[np.intp](), []
     while len(chosen) < min(limit, len(candidates)) and ranks[best := ranks.argmax()] > threshold:
         chosen.append(best)
         chosen_scores.append(current[best])

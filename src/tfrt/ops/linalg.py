@@ -9,6 +9,7 @@ import numpy as np
 
 from tfrt.corert.meta import Array, Ints, Meta, broadcast_shapes, common_dtype, require_rank
 from tfrt.corert.registry import op
+from tfrt.dtypes import DType
 from tfrt.errors import Error
 
 
@@ -37,9 +38,34 @@ def _batch_matmul_metadata(x: Meta, y: Meta, *, adj_x: bool, adj_y: bool) -> Met
     return _product_metadata(x, y, adj_x, adj_y)
 
 
-@op("BatchMatMulV2", _batch_matmul_metadata, kinds="iufc", ignored={"grad_x": False, "grad_y": False}, widens=True)
+def _equal_batches_metadata(x: Meta, y: Meta, *, adj_x: bool, adj_y: bool) -> Meta:
+    if x.shape[:-2] != y.shape[:-2]:
+        raise Error(f"the batch axes must be equal, but the inputs are {x} and {y}")
+    return _product_metadata(x, y, adj_x, adj_y)
+
+
+_GRADIENT_HINTS = {"grad_x": False, "grad_y": False}
+
+
+@op("BatchMatMul", _equal_batches_metadata, kinds="iufc", ignored=_GRADIENT_HINTS, widens=True)
+@op("BatchMatMulV2", _batch_matmul_metadata, kinds="iufc", ignored=_GRADIENT_HINTS, widens=True)
 def batch_matmul(x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False) -> Array:
     return np.asarray((x.mT.conj() if adj_x else x) @ (y.mT.conj() if adj_y else y))
+
+
+def _mixed_product_metadata(x: Meta, y: Meta, *, Tout: DType, adj_x: bool, adj_y: bool) -> Meta:
+    allowed = (Tout.name, "int8", "uint8") if Tout.name in ("int32", "bfloat16") else (Tout.name,)
+    if x.dtype.name not in allowed or y.dtype.name not in allowed:
+        raise Error(f"the inputs must be of {' or '.join(allowed)}, but are {x} and {y}")
+    return _product_metadata(Meta(Tout, x.shape), Meta(Tout, y.shape), adj_x, adj_y)
+
+
+@op("BatchMatMulV3", _mixed_product_metadata, kinds="iufc", own_dtype=("y",), ignored=_GRADIENT_HINTS, widens=True)
+def mixed_batch_matmul(x: Array, y: Array, *, Tout: DType, adj_x: bool = False, adj_y: bool = False) -> Array:
+    if max(x.itemsize, y.itemsize) > 1:
+        return batch_matmul(x, y, adj_x=adj_x, adj_y=adj_y)
+    # Doubles hold these sums exactly, and NumPy multiplies them far faster than integers.
+    return batch_matmul(x.astype(np.float64), y.astype(np.float64), adj_x=adj_x, adj_y=adj_y).astype(np.int64)
 
 
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")

@@ -73,7 +73,7 @@ def _one_range_metadata(inputs: Meta, min: Meta, max: Meta, **attributes: Any) -
 def fake_quantize(inputs: Array, min: Array, max: Array, *, num_bits: int = 8, narrow_range: bool = False) -> Array:
     if not min and not max:
         return np.zeros_like(inputs)
-    return _snap(inputs, _scalar_grid(min[()], max[()], num_bits, narrow_range), divides=True)
+    return _snap(inputs, _scalar_grid(min.flat[0], max.flat[0], num_bits, narrow_range), divides=True)
 
 
 def _channels_metadata(inputs: Meta, min: Meta, max: Meta, **attributes: Any) -> Meta:

@@ -10,4 +10,5 @@ NB_MODULE(_native, module) {
   tfrt::python::BindHandles(module);
   tfrt::python::BindRawOps(module);
   tfrt::python::BindCollectives(module);
+  tfrt::python::BindRecords(module);
 }

@@ -100,12 +100,16 @@ int64_t Count(const ValueList& values) {
   return std::visit([](const auto& list) { return list.size(); }, values);
 }
 
+// The position in a ValueList of the list that a Feature message begins with.
+size_t TypeOf(uint8_t tag) {
+  if (tag != Tag(1) && tag != Tag(2) && tag != Tag(3)) Malformed();
+  return (tag >> 3) - 1;
+}
+
 // Appends the values of a Feature message as a row.
 void ReadRow(Reader message, Feature& feature) {
   if (message) {
-    const uint8_t tag = message.Take(1)[0];
-    if (tag != Tag(1) && tag != Tag(2) && tag != Tag(3)) Malformed();
-    if (const size_t type = (tag >> 3) - 1; type != feature.values.index()) {
+    if (const size_t type = TypeOf(message.Take(1)[0]); type != feature.values.index()) {
       throw BadInput("feature " + Quoted(feature.key) + " must be of type " + kTypeNames[feature.values.index()] +
                      ", but is of type " + kTypeNames[type]);
     }
@@ -158,6 +162,7 @@ class Selection {
       if (entry) Malformed();
       const auto position = positions_.find(key);
       if (position == positions_.end()) continue;
+      if (map_ != Map::kFeatureLists && !value.empty()) TypeOf(value[0]);  // even if a later entry replaces it
       const bool is_dense = features_[position->second].size != Feature::kAnySize;
       // In an Example, a dense feature of no type counts as missing.
       if (!(value.empty() && is_dense && map_ == Map::kFeatures)) found_[position->second] = value;

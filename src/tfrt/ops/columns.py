@@ -29,7 +29,7 @@ def like_input(dtype: DType) -> Callable[..., Meta]:
 
 
 def string_array(strings: Iterable[bytes], shape: Ints = (-1,)) -> Array:
-    return np.array(list(strings), object).reshape(shape)
+    return np.fromiter(strings, object).reshape(shape)
 
 
 def map_strings(convert: Callable[[Any], bytes], array: Array) -> Array:

@@ -12,12 +12,13 @@ find_package(Threads REQUIRED)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS native/host/*.cc native/executor/*.cc native/collectives/*.cc native/records/*.cc native/bindings/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS native/host/*.cc native/executor/*.cc native/collectives/*.cc native/records/*.cc
+     native/direct/*.cc native/bindings/*.cc)
 nanobind_add_module(_native NOMINSIZE ${sources} native/cpu/primitive.cc)
 target_include_directories(_native PRIVATE native src/tfrt/include)
 target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 target_compile_definitions(_native PRIVATE TFRT_EMULATE_AVX512=$<BOOL:${TFRT_EMULATE_AVX512}>)
-target_compile_options(_native PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+target_compile_options(_native PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 target_link_libraries(_native PRIVATE Threads::Threads)
 
 # The primitives have one source, compiled for each instruction set; primitive.cc chooses among them at run time.

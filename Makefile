@@ -6,7 +6,7 @@ NATIVE := CMakeLists.txt $(wildcard native/*/* src/tfrt/include/*)
 # Editable, with the build folder kept, so that a change to one C++ file recompiles only that file.
 INSTALL = $(PIP) --no-build-isolation --config-settings=build-dir=build/native --editable
 
-.PHONY: demo test test-wide generated lint bench clean
+.PHONY: demo test test-slow test-wide generated lint bench clean
 .PRECIOUS: $(VENV)/extra-%
 
 demo: $(VENV)/installed
@@ -14,6 +14,9 @@ demo: $(VENV)/installed
 
 test: $(VENV)/extra-test
 	$(BIN)/pytest -q
+
+test-slow: $(VENV)/extra-test
+	$(BIN)/pytest -q tests/slow
 
 # The 16-lane primitives, built from AVX2 instructions, for machines without AVX-512.
 test-wide: $(VENV)/extra-test

@@ -16,12 +16,59 @@ def gelu(x: keras.KerasTensor) -> keras.KerasTensor:
     return 0.5 * x * (1 + keras.ops.erf(x * 0.5**0.5))
 
 
-def encoder() -> keras.Model:
-    x = tokens = keras.Input((128, 384))
-    for _ in range(6):
-        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(12, 32)(x, x))
-        x = layers.LayerNormalization()(x + layers.Dense(384)(layers.Dense(1536, gelu)(x)))
-    return keras.Model(tokens, x)
+def transformer(
+    x: keras.KerasTensor, depth: int, heads: int, mask: keras.KerasTensor | None = None
+) -> keras.KerasTensor:
+    width = x.shape[-1]
+    for _ in range(depth):
+        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(heads, width // heads)(x, x, attention_mask=mask))
+        x = layers.LayerNormalization()(x + layers.Dense(width)(layers.Dense(4 * width, gelu)(x)))
+    return x
+
+
+def encoder(length: int | None = 128) -> keras.Model:
+    tokens = keras.Input((length, 384))
+    return keras.Model(tokens, transformer(tokens, 6, 12))
+
+
+def bert_base() -> keras.Model:
+    ids, mask = (keras.Input((128,), dtype="int32", name=name) for name in ("ids", "mask"))
+    positions = np.random.default_rng(2).normal(0, 0.02, (128, 768)).astype(np.float32)
+    x = layers.LayerNormalization(epsilon=1e-12)(layers.Embedding(30522, 768)(ids) + positions)
+    x = transformer(x, 12, 12, mask[:, None, :] > 0)
+    return keras.Model([ids, mask], {"sequence": x, "pooled": layers.Dense(768, "tanh")(x[:, 0])})
+
+
+def unet() -> keras.Model:
+    def block(x: keras.KerasTensor, width: int) -> keras.KerasTensor:
+        for _ in range(2):
+            x = layers.Conv2D(width, 3, padding="same", activation="relu", kernel_initializer="he_normal")(x)
+        return x
+
+    x = image = keras.Input((128, 128, 3))
+    skips = []
+    for width in (32, 64, 128):
+        skips.append(block(x, width))
+        x = layers.MaxPooling2D()(skips[-1])
+    x = block(x, 256)
+    for skip in reversed(skips):
+        x = block(layers.concatenate([layers.Conv2DTranspose(skip.shape[-1], 2, 2)(x), skip]), skip.shape[-1])
+    return keras.Model(image, layers.Conv2D(2, 1)(x))
+
+
+def lstm() -> keras.Model:
+    return keras.Sequential(
+        [keras.Input((100, 128)), layers.LSTM(256, return_sequences=True), layers.LSTM(256), layers.Dense(10)]
+    )
+
+
+def convnext_tiny() -> keras.Model:
+    """The initial scale of each block is so small that the blocks would not show in the outputs."""
+    model = keras.applications.ConvNeXtTiny(weights=None, classifier_activation=None)
+    for weight in model.weights:
+        if "layer_scale" in weight.path:
+            weight.assign(np.full(weight.shape, 0.3, np.float32))
+    return model
 
 
 def calibrated(model: keras.Model) -> keras.Model:
@@ -33,11 +80,17 @@ def calibrated(model: keras.Model) -> keras.Model:
     return model
 
 
+def classifier(name: str) -> keras.Model:
+    return calibrated(getattr(keras.applications, name)(weights=None, classifier_activation=None))
+
+
 BUILDERS = {
-    "resnet50": lambda: calibrated(keras.applications.ResNet50(weights=None, classifier_activation=None)),
-    "mobilenet_v2": lambda: calibrated(keras.applications.MobileNetV2(weights=None, classifier_activation=None)),
-    "encoder": encoder,
-    "mlp": mlp,
+    "resnet50": lambda: classifier("ResNet50"),
+    "mobilenet_v2": lambda: classifier("MobileNetV2"),
+    "efficientnet_b0": lambda: classifier("EfficientNetB0"),
+    "inception_v3": lambda: classifier("InceptionV3"),
+    "encoder_any_length": lambda: encoder(None),
+    **{builder.__name__: builder for builder in (encoder, mlp, unet, lstm, bert_base, convnext_tiny)},
 }
 
 if __name__ == "__main__":

@@ -74,8 +74,11 @@ Value BuildPlan(const std::string& instruction_set, nb::list inputs, nb::list ou
 // `site` is a tfrt.backends.cpu.dispatch._OpSite.
 class PythonDispatcher final : public Dispatcher {
  public:
-  PythonDispatcher(nb::handle site, std::vector<uint32_t> shape_inputs, std::string label)
-      : Dispatcher(std::move(shape_inputs)), site_(PythonObject::Wrap(site)), label_(std::move(label)) {}
+  PythonDispatcher(nb::handle site, std::vector<uint32_t> shape_inputs, const std::string& label,
+                   const std::string& language, const std::string& direct_kernel, double direct_option)
+      : Dispatcher(std::move(shape_inputs), label, direct::Find(direct_kernel), direct_option),
+        site_(PythonObject::Wrap(site)),
+        python_label_(label + " (" + language + ")") {}
 
  private:
   // An input is given whole only if its value is part of the key, or if it is no dense tensor.
@@ -98,9 +101,9 @@ class PythonDispatcher final : public Dispatcher {
     return {};
   }
 
-  Ref<Error> Evaluate(const Operands& operands, std::span<Value> results, Request& request) override {
+  Ref<Error> RunInPython(const Operands& operands, std::span<Value> results, Request& request) override {
     const auto start = request.profile ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
-    const trace::Scope scope(trace::kDefaultLevel, &label_);
+    const trace::Scope scope(trace::kDefaultLevel, &python_label_);
     const WithGil gil;
     try {
       const nb::object handle = nb::cast(Handle<Request>{Ref<Request>::Share(&request)});
@@ -112,12 +115,12 @@ class PythonDispatcher final : public Dispatcher {
     } catch (nb::python_error& error) {
       return ErrorFromCurrentException(error, request);
     }
-    if (request.profile) request.profile->Record(label_, 0, start);
+    if (request.profile) request.profile->Record(python_label_, 0, start);
     return {};
   }
 
   const Ref<Foreign> site_;
-  const std::string label_;
+  const std::string python_label_;
 };
 
 // The inputs and results must be as many as the dispatcher was made for.
@@ -155,8 +158,10 @@ void BindPlans(nb::module_& module) {
   });
   module.def("build_plan", BuildPlan);
   module.def("run_op", RunOp);
-  module.def("build_dispatcher", [](nb::handle site, std::vector<uint32_t> shape_inputs, std::string label) {
-    return Value(Make<PythonDispatcher>(site, std::move(shape_inputs), std::move(label)));
+  module.def("build_dispatcher", [](nb::handle site, std::vector<uint32_t> shape_inputs, const std::string& label,
+                                    const std::string& language, const std::string& direct_kernel,
+                                    double direct_option) {
+    return Value(Make<PythonDispatcher>(site, std::move(shape_inputs), label, language, direct_kernel, direct_option));
   });
 }
 

@@ -91,6 +91,8 @@ enum class TypedOpcode : int64_t {
   kMultiply,
   kMaximum,
   kMinimum,
+  kFloorDivide,
+  kFloorModulo,
   kSelect,
   kCast
 };
@@ -102,6 +104,10 @@ struct TypedParameters {
 
 struct RowsParameters {
   int64_t outer, limit, row_bytes, count, index_size, task_rows;
+};
+
+struct ResizeParameters {
+  int64_t batch, height, width, channels, new_height, new_width, task_rows;
 };
 
 // Filled in by the collectives themselves.

@@ -3,6 +3,7 @@
 #include "cpu/conv.h"
 #include "cpu/elementwise.h"
 #include "cpu/reduce.h"
+#include "cpu/resize.h"
 #include "cpu/rows.h"
 #include "cpu/strided.h"
 #include "cpu/typed.h"
@@ -32,6 +33,7 @@ constexpr PrimitiveEntry kPrimitives[] = {
     Entry<TypedParameters, Typed>("typed"),
     Entry<RowsParameters, GatherRows>("gather_rows"),
     Entry<RowsParameters, SetRow>("set_row"),
+    Entry<ResizeParameters, Resize>("resize"),
     {},
 };
 

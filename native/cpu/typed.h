@@ -4,6 +4,7 @@
 // vectorise.
 #pragma once
 
+#include "cpu/halves.h"
 #include "cpu/strided.h"
 
 namespace tfrt::cpu {
@@ -64,7 +65,10 @@ void Binary(const TypedParameters& p, void* const* operands, const Threads& thre
     case TypedOpcode::kMinimum:
       return map([](T a, T b) -> T { return (b < a) | (b != b) ? b : a; });
     default:
-      __builtin_unreachable();
+      if constexpr (T(0.5) == 0) {
+        if (p.opcode == TypedOpcode::kFloorDivide) return map([](T a, T b) -> T { return a / b - (a % b < 0); });
+        return map([](T a, T b) -> T { return a % b + (a % b < 0 ? b : 0); });
+      }
   }
 }
 
@@ -87,7 +91,17 @@ void CastFrom(const TypedParameters& p, void* const* operands, const Threads& th
   WithType(p.result_dtype, [&]<class To>(To) { map([](From a) { return static_cast<To>(a); }); });
 }
 
+// To or from float32.
+template <class Half>
+void CastHalves(const TypedParameters& p, void* const* operands, const Threads& threads) {
+  using H = uint16_t;
+  if (p.dtype != kFloat32Code) return MapTyped<H, H, H>(p, operands, threads, [](H a, H, H) { return Half::Widen(a); });
+  MapTyped<float, float, float>(p, operands, threads, [](float a, float, float) { return Half::Narrow(a); });
+}
+
 void Typed(const TypedParameters& p, void* const* operands, const Threads& threads) {
+  if (p.dtype == kFloat16Code || p.result_dtype == kFloat16Code) return CastHalves<Float16>(p, operands, threads);
+  if (p.dtype == kBfloat16Code || p.result_dtype == kBfloat16Code) return CastHalves<Bfloat16>(p, operands, threads);
   WithType(p.dtype, [&]<class T>(T) {
     if (p.opcode == TypedOpcode::kCast) return CastFrom<T>(p, operands, threads);
     if (p.opcode != TypedOpcode::kSelect) return Binary<T>(p, operands, threads);

@@ -26,7 +26,7 @@ struct WindowRow {
   TFRT_INLINE void Channels(const TapRange& xs, int64_t channel, int64_t at, int64_t lanes) const {
     Vec sums[kVectors];
     TFRT_UNROLL for (int v = 0; v < kVectors; ++v) {
-      sums[v] = bias ? LoadSome(bias + channel + v * kLanes, lanes) : Splat(kWindow == Window::kMax ? -kInfinity : 0);
+      sums[v] = bias ? LoadSome(bias + channel + v * kLanes, lanes) : Splat(kWindow == Window::kMax ? -__FLT_MAX__ : 0);
     }
     for (int64_t i = ys.first; i < ys.last; ++i) {
       const int64_t line = (ys.origin + i * p.height.dilation) * p.width.input + xs.origin;

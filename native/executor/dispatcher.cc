@@ -4,6 +4,8 @@
 #include <cstring>
 #include <mutex>
 
+#include "host/trace.h"
+
 namespace tfrt {
 namespace {
 
@@ -22,6 +24,24 @@ void Finish(KernelFrame& frame, Values& results, Ref<Error> error) {
 }
 
 }  // namespace
+
+bool Dispatcher::RunDirectly(const Operands& operands, std::span<Value> results, Request& request) const {
+  if (!direct_) return false;
+  direct::Call call{{}, results, *request.host->allocator, direct_option_};
+  for (size_t i = 0; i < operands.size(); ++i) {
+    call.inputs.push_back(operands.tensor(i));
+    if (!call.inputs.back()) return false;
+  }
+  const auto start = request.profile ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
+  const trace::Scope scope(trace::kDefaultLevel, &label_);
+  try {
+    if (!direct_(call)) return false;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+  if (request.profile) request.profile->Record(label_, 0, start);
+  return true;
+}
 
 // False unless every operand is a dense tensor.
 bool Dispatcher::MakeKey(const Operands& operands, Key& key) const {
@@ -79,6 +99,7 @@ Ref<Dispatcher::Entry> Dispatcher::Prepare(const Operands& operands, Ref<Error>&
 
 bool Dispatcher::Run(const Operands& operands, std::span<Value> results, Ref<Error>& error, Request& request,
                      bool may_enter_python) {
+  if (RunDirectly(operands, results, request)) return true;
   if (Key key; MakeKey(operands, key)) {
     Ref<Entry> entry = Find(key);
     if (!entry && !may_enter_python) return false;
@@ -90,7 +111,7 @@ bool Dispatcher::Run(const Operands& operands, std::span<Value> results, Ref<Err
   }
   if (!may_enter_python) return false;
   request.PollIfDue();
-  error = Evaluate(operands, results, request);
+  error = RunInPython(operands, results, request);
   return true;
 }
 

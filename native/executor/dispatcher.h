@@ -1,6 +1,7 @@
 // Runs one op with fixed attributes, from a bounded cache of plans keyed by its inputs.
 #pragma once
 
+#include "direct/call.h"
 #include "executor/function.h"
 #include "executor/plan.h"
 
@@ -21,7 +22,11 @@ class Dispatcher : public Object {
   };
 
   // `shape_inputs` are those whose values, and not only their shapes, decide the plan.
-  explicit Dispatcher(std::vector<uint32_t> shape_inputs) : shape_inputs(std::move(shape_inputs)) {}
+  Dispatcher(std::vector<uint32_t> shape_inputs, std::string label, direct::Kernel direct, double direct_option)
+      : shape_inputs(std::move(shape_inputs)),
+        label_(std::move(label)),
+        direct_(direct),
+        direct_option_(direct_option) {}
 
   // The entry for these inputs, of which only the shape inputs need buffers. Null, with `error` set, if the op refuses
   // them. It may enter Python.
@@ -31,8 +36,10 @@ class Dispatcher : public Object {
   bool Run(const Operands& operands, std::span<Value> results, Ref<Error>& error, Request& request,
            bool may_enter_python);
 
-  // Runs the op's Python implementation, whose results may be futures.
-  virtual Ref<Error> Evaluate(const Operands& operands, std::span<Value> results, Request& request) = 0;
+  // Runs the op without a plan. The results may be futures.
+  Ref<Error> Evaluate(const Operands& operands, std::span<Value> results, Request& request) {
+    return RunDirectly(operands, results, request) ? Ref<Error>() : RunInPython(operands, results, request);
+  }
 
   // The kernel of an op whose first attribute is its dispatcher.
   static void RunKernel(KernelFrame& frame);
@@ -43,14 +50,20 @@ class Dispatcher : public Object {
  protected:
   // Fills in the entry, in Python.
   virtual Ref<Error> Describe(const Operands& operands, Entry& entry, Request& request) = 0;
+  virtual Ref<Error> RunInPython(const Operands& operands, std::span<Value> results, Request& request) = 0;
+
+  const std::string label_;
 
  private:
   static constexpr size_t kMaxPlans = 32;
 
+  bool RunDirectly(const Operands& operands, std::span<Value> results, Request& request) const;
   bool MakeKey(const Operands& operands, Key& key) const;
   Ref<Entry> Find(const Key& key);
   Ref<Entry> Add(const Key& key, const Operands& operands, Ref<Error>& error, Request& request);
 
+  const direct::Kernel direct_;
+  const double direct_option_;
   SpinLock lock_;
   std::vector<Ref<Entry>> entries_;  // most recently used first
 };

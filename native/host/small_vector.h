@@ -11,10 +11,7 @@ template <class T, size_t N>
 class SmallVector {
  public:
   SmallVector() {}
-  explicit SmallVector(size_t size) {
-    reserve(size);
-    for (; size_ < size; ++size_) new (data_ + size_) T();
-  }
+  explicit SmallVector(size_t size) { assign(size); }
   template <class Iterator>
   SmallVector(Iterator first, Iterator last) {
     for (; first != last; ++first) push_back(*first);
@@ -34,6 +31,11 @@ class SmallVector {
   void push_back(T element) {
     if (size_ == capacity_) reserve(2 * capacity_);
     new (data_ + size_++) T(std::move(element));
+  }
+  void assign(size_t size) {
+    clear();
+    reserve(size);
+    for (; size_ < size; ++size_) new (data_ + size_) T();
   }
   void reserve(size_t capacity) {
     if (capacity <= capacity_) return;
@@ -67,6 +69,7 @@ class SmallVector {
   T* end() { return data_ + size_; }
   const T* begin() const { return data_; }
   const T* end() const { return data_ + size_; }
+  const T& back() const { return data_[size_ - 1]; }
   T& operator[](size_t index) { return data_[index]; }
   const T& operator[](size_t index) const { return data_[index]; }
 

@@ -669,12 +669,12 @@ def UniqueV2(*, x: object, axis: object, out_idx: DTypeLike='int32', name: str |
 class _UniqueWithCountsResults(NamedTuple):
     y: TensorHandle
     idx: TensorHandle
-    count: TensorHandle
+    count: TensorHandle  # type: ignore[assignment]
 def UniqueWithCounts(*, x: object, out_idx: DTypeLike='int32', name: str | None=None) -> _UniqueWithCountsResults: ...
 class _UniqueWithCountsV2Results(NamedTuple):
     y: TensorHandle
     idx: TensorHandle
-    count: TensorHandle
+    count: TensorHandle  # type: ignore[assignment]
 def UniqueWithCountsV2(*, x: object, axis: object, out_idx: DTypeLike='int32', name: str | None=None) -> _UniqueWithCountsV2Results: ...
 def Unpack(*, value: object, num: int, axis: int=0, name: str | None=None) -> list[TensorHandle]: ...
 def UnravelIndex(*, indices: object, dims: object, name: str | None=None) -> TensorHandle: ...

@@ -98,7 +98,7 @@ def test_only_the_branch_that_is_taken_has_effects_on_ref_variables(tmp_path):
             with tf.control_dependencies([update]):
                 return i + 1
 
-        with tf.control_dependencies([tf.while_loop(lambda i: i < n, body, [0], parallel_iterations=1)]):
+        with tf.control_dependencies(tf.while_loop(lambda i: i < n, body, [0], parallel_iterations=1)):
             total = tf.identity(count._ref())
         session.run(count.initializer)
         v1.saved_model.simple_save(session, str(tmp_path / "model"), {"n": n}, {"total": total})
@@ -111,7 +111,7 @@ def test_growing_tensor_arrays(tmp_path):
     with version_1_graph() as (graph, session):
         x = v1.placeholder(tf.float32, [None, 2], "x")
         array = tf.TensorArray(tf.float32, 0, dynamic_size=True, infer_shape=False)
-        array = tf.while_loop(lambda i, _: i < len(x[0]) + 1, lambda i, a: (i + 1, a.write(i, x[:i])), (0, array))[1]
+        array = tf.while_loop(lambda i, _: i < 3, lambda i, a: (i + 1, a.write(i, x[:i])), (0, array))[1]
         parts = tf.TensorArray(tf.float32, 2, infer_shape=False).split(x, [1, 2])
         fetches = [array.concat(), array.size(), parts.read(1)]
         model = frozen(graph.as_graph_def(), [tensor.name for tensor in fetches], tmp_path)

@@ -33,7 +33,9 @@ def test_a_version_1_model_with_everything(as_text, tmp_path):
     (tmp_path / "words.txt").write_text("zero\none\ntwo\n")
     weights = randoms(300, 2)
     with tf.Graph().as_default(), v1.Session() as session:
-        parts = v1.get_variable("w", initializer=weights, partitioner=v1.fixed_size_partitioner(3), use_resource=False)
+        parts = v1.get_variable(
+            "w", weights.shape, initializer=weights, partitioner=v1.fixed_size_partitioner(3), use_resource=False
+        )
         asset = tf.constant(str(tmp_path / "words.txt"))
         table = v1.lookup.StaticHashTable(v1.lookup.TextFileInitializer(asset, tf.string, -2, tf.int64, -1), 299)
         words, sparse = v1.placeholder(tf.string, [None]), v1.sparse_placeholder(tf.float32, [None, 300])
@@ -88,7 +90,8 @@ def test_snappy():
 
 
 GRAPH = """# é
-node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } attr { key: "shape" value { shape {} } } }
+node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } }
+  attr { key: "shape" value { shape {} } } }
 node { name: "c" op: "Const" attr { key: "value" value { tensor {
   dtype: DT_FLOAT tensor_shape { dim { size: 3 } } float_val: [1, 2] } } } }
 node { name: "y" op: "Mul" input: "x" input: "c" attr { key: "T" value { type: DT_FLOAT } } }

@@ -104,16 +104,15 @@ def test_assertion_runs_although_no_output_needs_it(tmp_path):
 
 def test_unsupported_ops_are_all_listed_with_counts_and_nodes(tmp_path):
     def function(x):
-        x = tf.math.lgamma(tf.math.lgamma(x, name="first"), name="second")
-        return tf.while_loop(lambda y: y[0] < 9, lambda y: [tf.math.digamma(y, name="inside")], [x])[0]
+        x = tf.raw_ops.Dawsn(x=tf.raw_ops.Dawsn(x=x, name="first"), name="second")
+        return tf.while_loop(lambda y: y[0] < 9, lambda y: [tf.raw_ops.Spence(x=y, name="inside")], [x])[0]
 
     with pytest.raises(tfrt.Error) as raised:
         tfrt.load(export(tmp_path, function, ("x", (2,))))
     assert raised.value.code == tfrt.Code.UNIMPLEMENTED
     assert str(raised.value).splitlines()[1:] == [
-        "  Digamma: 1 node, such as 'while/inside'",
-        "  Lgamma: 2 nodes, such as 'first'",
-        "  StatelessWhile: 1 node, such as 'while'",
+        "  Dawsn: 2 nodes, such as 'first'",
+        "  Spence: 1 node, such as 'while/inside'",
     ]
 
 

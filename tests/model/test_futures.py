@@ -2,7 +2,6 @@ import asyncio
 import concurrent.futures
 import threading
 
-import numpy as np
 import pytest
 from support import DIGITS, EXAMPLES, assert_same, eventually, randoms
 
@@ -43,7 +42,7 @@ def test_submit_copies_its_inputs_and_calls_back(digits):
 
 
 def test_wrong_inputs_raise_at_once(digits):
-    for inputs, options in (({}, {}), ({"image": np.ones(3)}, {}), ({"image": IMAGE}, {"timeout": "soon"})):
+    for inputs, options in (({}, {}), ({"image": "text"}, {}), ({"image": IMAGE}, {"timeout": "soon"})):
         with pytest.raises(tfrt.Error):
             digits.submit(inputs, **options)
 

@@ -72,11 +72,12 @@ def test_wrong_shape(digits):
         digits(image=SEVEN[0])
 
 
-@pytest.mark.parametrize("wrong", [5, [5], [1, 2, 3], [[1], [2]]])
-def test_a_shape_that_would_broadcast_is_refused(tmp_path, wrong):
+def test_ops_decide_which_shapes_will_do(tmp_path):
     model = tfrt.load(export(tmp_path, lambda x: tf.add(x, [1.0, 2.0]), ("x", (2,))))
-    with pytest.raises(tfrt.Error, match=r"^input 'x' must have shape \[2\], but has"):
-        model(x=wrong)
+    for other in (5, [5], [[1], [2]]) * 3:
+        assert_same(model(x=other)["output_0"], np.float32(other) + np.float32([1, 2]))
+    with pytest.raises(tfrt.Error, match=r"^input 'x' must have shape \[2\], but has \[3\], and the run failed"):
+        model(x=[1, 2, 3])
 
 
 def test_an_input_too_large_to_copy(digits):

@@ -5,10 +5,29 @@ and so must we. In SCRIPTS, for ops with state, each function takes the module `
 a list of tensors that must agree.
 """
 
+import importlib
+import pkgutil
+
 import ml_dtypes
 import numpy as np
 import pytest
 from support import randoms as f
+
+from tfrt.corert.registry import LIST_LENGTHS
+
+
+def rows_of(table):
+    families = (importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__))
+    return [row for family in families for row in getattr(family, table, ())]
+
+
+def flat(groups):
+    return [item for group in groups for item in (group if isinstance(group, list) else [group])]
+
+
+def with_lengths(inputs, attributes):
+    lengths = [len(value) for value in inputs if isinstance(value, list)]
+    return attributes | {LIST_LENGTHS: lengths} if len(lengths) > 1 else attributes
 
 
 def i(values, dtype=np.int32):

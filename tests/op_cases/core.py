@@ -237,3 +237,14 @@ def variables(ops):
 
 
 SCRIPTS = [variables]
+
+ACCEPTED += [
+    *(case(name, INTEGERS, i(divisor)) for name in ("FloorDiv", "FloorMod") for divisor in (1, 3, 2**31 - 1)),
+    *(case("Prod", i([3, 4, 5]), i(axis), keep_dims=keep) for axis in (0, [-1]) for keep in (False, True)),
+    *(case("Range", *(i(n, dtype) for n in (2, 9, 1))) for dtype in (np.int32, np.int64)),
+    *(
+        case("Cast", EDGES.astype(a), DstT=dtypes.from_numpy(np.dtype(b)))
+        for half in FLOATS[2:]
+        for a, b in ((half, np.float32), (np.float32, half))
+    ),
+]

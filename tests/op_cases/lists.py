@@ -34,7 +34,7 @@ def scattering_splitting_and_joining(ops):
     return [
         ops.TensorListGather(input_handle=texts, indices=[2, 0], element_shape=-1, element_dtype="string"),
         ops.TensorListGather(input_handle=scattered, indices=[5, 0, 1], element_shape=[3], **FLOAT),
-        *ops.TensorListConcat(input_handle=scattered, **FLOAT),
+        *ops.TensorListConcat(input_handle=pieces, **FLOAT),
         *ops.TensorListConcatV2(input_handle=pieces, element_shape=-1, leading_dims=np.zeros(0, np.int64), **FLOAT),
     ]
 

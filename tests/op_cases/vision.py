@@ -121,6 +121,8 @@ ACCEPTED = [
     case("MaxPool", IMAGE.astype(np.float64), **ACROSS_CHANNELS),
     case("MaxPoolV2", IMAGE, i([1, 1, 1, 4]), i([1, 1, 1, 4]), padding="SAME"),
     case("MaxPool", np.full((1, 3, 3, 1), -np.inf), **window((2, 2), 1, "VALID")),
+    case("MaxPool", IMAGE, **ACROSS_CHANNELS),
+    case("MaxPool", np.full((1, 3, 3, 1), -np.inf, np.float32), **window((2, 2), 1, "VALID")),
     case("MaxPool", BYTES, **window((2, 3), 2, "SAME")),
     *(case(name, IMAGE, **window((30, 9), 2, "SAME")) for name in ("MaxPool", "AvgPool", "MaxPoolWithArgmax")),
     case("MaxPoolWithArgmax", BYTES // 40, **window((3, 3), 1, "SAME")),

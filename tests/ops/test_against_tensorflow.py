@@ -1,35 +1,26 @@
 """Every op against tf.raw_ops: the same results, and a refusal wherever TensorFlow refuses. op_cases has the rows."""
 
-import importlib
 import inspect
-import pkgutil
 
 import numpy as np
-import op_cases
 import pytest
 import tensorflow as tf
+from op_cases import flat, rows_of, with_lengths
 from support import ROOT, assert_same, run_op
 from tensorflow.python.framework import op_def_registry
 
 import tfrt
 from tfrt import dtypes
 from tfrt.backends.cpu.plan import has_planner
-from tfrt.corert.registry import LIST_LENGTHS, REQUIRED, all_ops, find_op
+from tfrt.corert.registry import REQUIRED, all_ops, find_op
 from tfrt.eager.arguments import shares_dtype
 from tfrt.eager.reference import reference
 from tfrt.ir.attributes import ShapeAttr
 
-FAMILIES = [importlib.import_module(f"op_cases.{module.name}") for module in pkgutil.iter_modules(op_cases.__path__)]
-ACCEPTED, REFUSED, SCRIPTS = (
-    [row for family in FAMILIES for row in getattr(family, name, ())] for name in ("ACCEPTED", "REFUSED", "SCRIPTS")
-)
+ACCEPTED, REFUSED, SCRIPTS = map(rows_of, ("ACCEPTED", "REFUSED", "SCRIPTS"))
 PUBLIC_OPS = sorted(name for name, op in all_ops().items() if op.is_builtin and not name.startswith("_"))
 # TensorFlow cannot run these in one process on a CPU; tests/distributed checks them against NumPy.
 ON_PODS = {name for name in PUBLIC_OPS if find_op(name).is_collective or find_op(name).device != "CPU"}
-
-
-def flat(groups):
-    return [item for group in groups for item in (group if isinstance(group, list) else [group])]
 
 
 def plain(tensor):
@@ -54,11 +45,6 @@ def run_eagerly(runtime, name, inputs, attributes):
         arguments[key] = list(map(runtime.constant, value)) if isinstance(value, list) else runtime.constant(value)
     results = getattr(runtime.raw_ops, name)(**arguments)
     return list(map(plain, flat(results if isinstance(results, tuple) else [] if results is None else [results])))
-
-
-def with_lengths(inputs, attributes):
-    lengths = [len(value) for value in inputs if isinstance(value, list)]
-    return attributes | {LIST_LENGTHS: lengths} if len(lengths) > 1 else attributes
 
 
 @pytest.mark.parametrize(("name", "inputs", "attributes"), ACCEPTED)

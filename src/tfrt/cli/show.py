@@ -6,7 +6,7 @@ import collections
 from collections.abc import Iterable, Sequence
 
 from tfrt import files
-from tfrt.backends.cpu.plan import has_planner
+from tfrt.backends.cpu.direct import is_native
 from tfrt.bef.model_section import SignatureSpec
 from tfrt.bef.reader import BefFile, BefFunction
 from tfrt.cli.summary import plain
@@ -41,8 +41,8 @@ def _kernels_within(function: BefFunction, bef: BefFile) -> list[str]:
 
 def _print_ops(kernels: Iterable[str]) -> None:
     counts = collections.Counter(name.removeprefix(PREFIX) for name in kernels if name != graph.CONSTANT)
-    for title, is_native in (("native for float32", True), ("in NumPy", False)):
-        if listed := [f"{op} {n}" for op, n in sorted(counts.items()) if find_op(op) and has_planner(op) == is_native]:
+    for title, natively in (("native for float32", True), ("in NumPy", False)):
+        if listed := [f"{op} {n}" for op, n in sorted(counts.items()) if find_op(op) and is_native(op) == natively]:
             print(f"  ops {title}: {', '.join(listed)}")
 
 

@@ -180,7 +180,7 @@ class OpDef:
         self, inputs: Sequence[Any], attributes: Mapping[str, Any], request: _native.Request | None = None
     ) -> list[Any]:
         """Runs the NumPy implementation. The results may share memory with the inputs."""
-        expected = self.infer([Meta.of(value) for value in inputs], attributes)
+        expected = self.infer([Meta.of(value) for value in inputs], attributes) if self.metadata else None
         if self.widens:
             inputs = [value.astype(np.float32) if _is_half(value) else value for value in inputs]
         arguments, state = self.group(inputs, attributes), {"request": request} if self._takes_request else {}
@@ -200,6 +200,11 @@ class OpDef:
             raise self._error(error) from error.__cause__
         except MemoryError as error:
             raise Error(f"{self.name}: {error}", Code.RESOURCE_EXHAUSTED) from None
+        except (AttributeError, TypeError, IndexError):
+            if self.is_builtin and not all(isinstance(value, np.ndarray) for value in inputs):
+                given = ", ".join(str(Meta.of(value)) for value in inputs)
+                raise Error(f"{self.name}: a handle or a list stands in a tensor's place among {given}") from None
+            raise
         if any(
             meta.dtype.kind != "O" and result.shape != meta.shape
             for result, meta in zip(results, expected, strict=True)

@@ -10,7 +10,7 @@ import numpy as np
 from tfrt import dtypes
 from tfrt.corert.conversion import to_array, to_natural_array
 from tfrt.corert.meta import Array
-from tfrt.corert.registry import LIST_KINDS, OpDef
+from tfrt.corert.registry import LIST_KINDS, REQUIRED, OpDef
 from tfrt.corert.spec import as_dtype, as_partial_shape
 from tfrt.eager.operators import Tensor, ops
 from tfrt.eager.variable import Variable
@@ -99,7 +99,7 @@ def convert_attributes(definition: OpDef, arguments: Mapping[str, Any]) -> dict[
     for name, parameter in definition.attributes.items():
         value = arguments.get(definition.python_names.get(name, name))
         try:
-            if value is not None:
+            if value is not None or (parameter.annotation == "ShapeAttr" and parameter.default is REQUIRED):
                 given[name] = _attribute(value, parameter.annotation, arguments.get("dtype"))
         except Error as error:
             raise Error(f"{definition.name}: attribute '{name}': {error.message}", error.code) from None

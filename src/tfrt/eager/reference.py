@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import sys
 
-from tfrt.backends.cpu.plan import has_planner
+from tfrt.backends.cpu.direct import is_native
 from tfrt.corert.registry import OpDef, all_ops
 
 _HEAD = """# Ops
 
 This page is generated from the registry. There are {count} ops, each with TensorFlow's inputs, attributes and defaults.
-Those in **bold** have native plans: for float32 in NHWC at least, and for every numeric dtype if they only move data.
+Those in **bold** run in native code: for float32 in NHWC at least, and for every numeric dtype if they only move data.
 The rest run in NumPy, or call native code for each batch of records. 16-bit floats are computed in float32.
 The importer knows [the ops of control flow, calls, checkpoints and TensorFlow 1 variables](models.md#what-loads).
 
@@ -29,7 +29,7 @@ def reference() -> str:
     families: dict[str, list[str]] = {}
     for name, definition in sorted(all_ops().items()):
         if definition.is_builtin and not name.startswith("_"):
-            families.setdefault(_family(definition), []).append(f"**{name}**" if has_planner(name) else name)
+            families.setdefault(_family(definition), []).append(f"**{name}**" if is_native(name) else name)
     rows = "".join(f"| {family} | {', '.join(names)} |\n" for family, names in sorted(families.items()))
     return _HEAD.format(count=sum(map(len, families.values()))) + rows
 

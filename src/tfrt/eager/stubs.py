@@ -29,7 +29,8 @@ def _stub(op: EagerOp) -> str:
     if len(definition.outputs) > 1:
         returned = f"_{op.name}Results"
         field = "typing.Any" if definition.output_lengths else "TensorHandle"
-        fields = "".join(f"    {name}: {field}\n" for name in definition.outputs)
+        shadowing = "  # type: ignore[assignment]"  # a tuple has a method named count
+        fields = "".join(f"    {name}: {field}{shadowing * (name == 'count')}\n" for name in definition.outputs)
         result_class = f"class {returned}(NamedTuple):\n{fields}"
     elif definition.output_count:
         returned = "list[TensorHandle]"

@@ -73,7 +73,7 @@ def interpolate(first: Array, second: Array, fraction: Array) -> Array:
 
 
 @_remembered
-def _linear_taps(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Taps:
+def linear_taps(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Taps:
     """The weights are those of the second tap alone."""
     positions = _source_positions(old, new, align_corners, half_pixel_centers) - _HALF * half_pixel_centers
     return _clamped(np.stack([np.floor(positions), np.ceil(positions)]), old), positions - np.floor(positions)
@@ -86,8 +86,8 @@ def resize_bilinear(
     (_, height, width, channels), (new_height, new_width) = images.shape, size.tolist()
     if (height, width) == (new_height, new_width):
         return images
-    rows, down = _linear_taps(height, new_height, align_corners, half_pixel_centers)
-    (left, right), across = _linear_taps(width, new_width, align_corners, half_pixel_centers)
+    rows, down = linear_taps(height, new_height, align_corners, half_pixel_centers)
+    (left, right), across = linear_taps(width, new_width, align_corners, half_pixel_centers)
     if rows.size < height:  # skip the rows that nothing uses
         images, rows = images.take(rows.ravel(), 1), np.arange(rows.size).reshape(rows.shape)
     lines = interpolate(_take(images, left, 2), _take(images, right, 2), _spread(across, 2, channels))
@@ -147,7 +147,7 @@ def resize_area(images: Array, size: Array, *, align_corners: bool = False) -> A
 
 
 @_remembered
-def _nearest_indices(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+def nearest_indices(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Array:
     positions = _source_positions(old, new, align_corners, half_pixel_centers)
     return _clamped(positions.astype(np.float64) + 0.5 * align_corners, old)
 
@@ -157,7 +157,7 @@ def resize_nearest(
     images: Array, size: Array, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Array:
     for axis in (1, 2) if size[0] < images.shape[1] else (2, 1):
-        indices = _nearest_indices(images.shape[axis], int(size[axis - 1]), align_corners, half_pixel_centers)
+        indices = nearest_indices(images.shape[axis], int(size[axis - 1]), align_corners, half_pixel_centers)
         images = images.take(indices, axis)
     return images
 

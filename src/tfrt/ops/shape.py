@@ -17,8 +17,9 @@ from tfrt.errors import Error
 from tfrt.ops.elementwise import same_as_input
 
 # Their results follow from their input's shape alone.
-SHAPE_READERS = ("Shape", "Size", "ZerosLike", "OnesLike")
-RESHAPES = ("Identity", "StopGradient", "_Assume", "Reshape", "Squeeze", "ExpandDims")
+SHAPE_READERS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
+RESHAPES: tuple[str, ...] = ("Identity", "StopGradient", "_Assume", "Reshape", "Squeeze", "ExpandDims")
+RESHAPES += ("Snapshot", "GuaranteeConst", "PreventGradient", "DeepCopy", "EnsureShape")
 
 
 def sizes(array: Array, name: str) -> Ints:

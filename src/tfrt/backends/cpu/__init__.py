@@ -1,3 +1,3 @@
 """Planners: they turn an op and its input shapes into steps for the native CPU primitives."""
 
-from tfrt.backends.cpu import copies, elementwise, gemm, reductions, rows, typed, windows  # noqa: F401
+from tfrt.backends.cpu import copies, elementwise, gemm, images, reductions, rows, typed, windows  # noqa: F401

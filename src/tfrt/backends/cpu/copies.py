@@ -101,7 +101,7 @@ def _join(plan: PlanBuilder, result: Meta, values: list[View], axis: int) -> Vie
     return joined
 
 
-@planner("ConcatV2", any_dtype=True)
+@planner("ConcatV2", any_dtype=True, any_size=True)
 def _concat(plan: PlanBuilder, result: Meta, values: list[View], axis: View) -> View:
     return _join(plan, result, values, axis.array.item() % result.rank)
 
@@ -126,3 +126,11 @@ def _tile(plan: PlanBuilder, result: Meta, input: View, multiples: View) -> View
 @planner("Fill", any_dtype=True)
 def _fill(plan: PlanBuilder, result: Meta, dims: View, value: View) -> View:
     return gathered(plan, value, result.shape, (0,) * result.rank)
+
+
+def _full_like(element: int, plan: PlanBuilder, result: Meta, x: View) -> View:
+    return gathered(plan, plan.constant(np.array(element, result.dtype.numpy)), result.shape, (0,) * result.rank)
+
+
+planner("ZerosLike", any_dtype=True)(functools.partial(_full_like, 0))
+planner("OnesLike", any_dtype=True)(functools.partial(_full_like, 1))

@@ -8,6 +8,7 @@ from typing import Any
 
 from tfrt import _native, dtypes
 from tfrt.backends.cpu.collectives import plan_collective
+from tfrt.backends.cpu.direct import choose_kernel
 from tfrt.backends.cpu.plan import MetaRow, PlanBuilder, has_planner, meta_row
 from tfrt.corert.meta import Meta
 from tfrt.corert.registry import OpDef, all_ops
@@ -59,7 +60,9 @@ def make_dispatcher(
     return _native.build_dispatcher(
         site,
         definition.shape_input_indices(input_count, attributes),
-        f"{label} ({'NumPy' if definition.is_builtin else 'Python'})",
+        label,
+        "NumPy" if definition.is_builtin else "Python",
+        *choose_kernel(definition.name, attributes),
     )
 
 

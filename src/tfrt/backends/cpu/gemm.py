@@ -130,8 +130,8 @@ def _matmul(
     return _matrix_product(plan, result, a, b, (transpose_a, transpose_b), Epilogue.of(args, **fused))
 
 
-@planner("BatchMatMulV2")
-def _batch_matmul(plan: PlanBuilder, result: Meta, x: View, y: View, *, adj_x: bool, adj_y: bool) -> View:
+@planner("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
+def _batch_matmul(plan: PlanBuilder, result: Meta, x: View, y: View, *, adj_x: bool, adj_y: bool, **_: object) -> View:
     return _matrix_product(plan, result, x, y, (adj_x, adj_y), Epilogue.of())
 
 

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
+from tfrt import dtypes
 from tfrt.backends.cpu import copies
+from tfrt.backends.cpu.derived import derive
 from tfrt.backends.cpu.plan import Address, PlanBuilder, View
 from tfrt.corert.meta import Array, Ints, Meta
 from tfrt.host.context import allocate_array, default_host
-
-# Every form of a model shares one packed copy. An entry lives as long as a plan uses it, and keeps its source alive,
-# so that the address in its key cannot come to mean other weights.
-_packed: dict[Hashable, tuple[weakref.ref[Array], Array]] = {}
 
 
 def pack(plan: PlanBuilder, weights: View, shape: Ints, strides: Ints) -> View:
@@ -24,7 +22,10 @@ def pack(plan: PlanBuilder, weights: View, shape: Ints, strides: Ints) -> View:
     whole, rest = divmod(columns, width)
     meta = Meta(weights.dtype, (groups, whole + bool(rest), rows, width))
     if weights.value is not None:
-        return plan.constant(_pack_constant(weights.value, shape, strides, meta))
+        steps = [stride * weights.dtype.size for stride in strides]
+        return pack_constant(
+            plan, weights.value, (shape, strides), lambda array: as_strided(np.ascontiguousarray(array), shape, steps)
+        )
 
     packed, group_size = plan.temporary(meta), meta.size // groups
     source, target = (strides[0], strides[2] * width, *strides[1:]), (group_size, rows * width, width, 1)
@@ -38,19 +39,20 @@ def pack(plan: PlanBuilder, weights: View, shape: Ints, strides: Ints) -> View:
     return packed
 
 
-def _pack_constant(array: Array, shape: Ints, strides: Ints, meta: Meta) -> Array:
-    array = np.ascontiguousarray(array)
-    key = array.__array_interface__["data"][0], shape, strides, meta.shape
-    if (entry := _packed.get(key)) and (packed := entry[0]()) is not None:
-        return packed
-    matrices = np.lib.stride_tricks.as_strided(array, shape, [stride * array.itemsize for stride in strides])
-    packed, width = allocate_array(default_host(), meta.shape, meta.dtype), meta.shape[3]
-    whole, rest = divmod(shape[2], width)
-    packed[:, :whole] = matrices[..., : whole * width].reshape(*shape[:2], whole, width).swapaxes(1, 2)
+def pack_constant(plan: PlanBuilder, weights: Array, recipe: Hashable, to_matrices: Callable[[Array], Array]) -> View:
+    """Packs the [groups, rows, columns] matrices that `to_matrices` makes. `recipe` stands for that function."""
+    width = plan.instruction_set.panel_columns
+    return plan.constant(derive(weights, (recipe, width), lambda array: _in_panels(to_matrices(array), width)))
+
+
+def _in_panels(matrices: Array, width: int) -> Array:
+    groups, rows, columns = matrices.shape
+    whole, rest = divmod(columns, width)
+    packed = allocate_array(default_host(), (groups, whole + bool(rest), rows, width), dtypes.FLOAT32)
+    packed[:, :whole] = matrices[..., : whole * width].reshape(groups, rows, whole, width).swapaxes(1, 2)
     if rest:
         packed[:, whole, :, :rest] = matrices[..., whole * width :]
         packed[:, whole, :, rest:] = 0
-    _packed[key] = weakref.ref(packed, lambda _: _packed.pop(key, None)), array
     return packed
 
 

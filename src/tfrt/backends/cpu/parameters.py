@@ -124,6 +124,8 @@ class TypedOpcode(enum.IntEnum):
     MULTIPLY = enum.auto()
     MAXIMUM = enum.auto()
     MINIMUM = enum.auto()
+    FLOOR_DIVIDE = enum.auto()  # these two only for integers, and positive divisors
+    FLOOR_MODULO = enum.auto()
     SELECT = enum.auto()
     CAST = enum.auto()
 
@@ -141,3 +143,7 @@ class Rows(ctypes.Structure):
     """`count` indices, of `index_size` bytes each, into the middle axis of [outer, limit, row]."""
 
     _fields_ = _ints("outer", "limit", "row_bytes", "count", "index_size", "task_rows")
+
+
+class Resize(ctypes.Structure):
+    _fields_ = _ints("batch", "height", "width", "channels", "new_height", "new_width", "task_rows")

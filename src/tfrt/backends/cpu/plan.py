@@ -12,9 +12,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from tfrt import _native, dtypes
 from tfrt.backends.cpu import instruction_sets
 from tfrt.backends.cpu.arena import Arena
+from tfrt.backends.cpu.derived import derive
 from tfrt.corert.meta import Array, Ints, Meta
 from tfrt.corert.registry import OpDef
 
@@ -25,6 +28,7 @@ MetaRow = tuple[int, int, Ints]
 _SMALLEST_TASK = 16384
 _TASKS_PER_THREAD = 8
 _FLOPS_PER_BYTE = 2
+HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
 
 
 class Declined(Exception):
@@ -129,15 +133,34 @@ class PlanBuilder:
         shape_inputs = definition.shape_input_indices(len(inputs), attributes)
         tensors = [*results, *(view for index, view in enumerate(inputs) if index not in shape_inputs)]
         self._label, step_count = label.encode(errors="replace").decode(), len(self._steps)
+        if results and not any(result.size for result in results) and definition.name not in _checks_data:
+            return list(map(self.temporary, results)) if all(t.dtype in dtypes.DENSE for t in tensors) else None
         for plan_op, any_dtype, any_size in _planners.get(definition.name, ()):
-            allowed = dtypes.DENSE if any_dtype else (dtypes.FLOAT32,)
+            widens = not any_dtype and results[0].dtype in HALVES
+            allowed = dtypes.DENSE if any_dtype else (results[0].dtype if widens else dtypes.FLOAT32,)
             try:
                 if all((tensor.size or any_size) and tensor.dtype in allowed for tensor in tensors):
-                    planned = plan_op(self, results[0], *definition.group(inputs, attributes), **attributes)
-                    return [planned] if isinstance(planned, View) else list(planned)
+                    given = [self._widened(view) for view in inputs] if widens else inputs
+                    first = Meta(dtypes.FLOAT32, results[0].shape) if widens else results[0]
+                    planned = plan_op(self, first, *definition.group(given, attributes), **attributes)
+                    views = [planned] if isinstance(planned, View) else list(planned)
+                    return [self._cast(view, results[0].dtype) for view in views] if widens else views
             except Declined:
                 del self._steps[step_count:]
         return None
+
+    def _cast(self, view: View, dtype: dtypes.DType) -> View:
+        cast = _planners["Cast"][0][0](self, Meta(dtype, view.shape), view, Truncate=False)
+        assert isinstance(cast, View)
+        return cast
+
+    def _widened(self, view: View) -> View:
+        """16-bit floats are computed in float32, and rounded once."""
+        if view.dtype not in HALVES:
+            return view
+        if view.value is None:
+            return self._cast(view, dtypes.FLOAT32)
+        return self.constant(derive(view.value, "widened", lambda array: array.astype(np.float32)))
 
     def finish(self, outputs: Sequence[View], arenas: _native.ArenaPool, is_region: bool = False) -> _native.Value:
         # The native plan numbers its spaces: the arena, the inputs, the outputs, the constants.
@@ -187,7 +210,9 @@ class PlanBuilder:
             for buffer in dict.fromkeys(step.buffers()):
                 if buffer in offsets and last_use[buffer] == index and buffer is not taken_over:
                     arena.release(offsets[buffer])
-        return offsets, arena.size
+        # No step writes an empty tensor, but one that reads it needs an address.
+        is_used = any(buffer not in placed for buffer in last_use)
+        return offsets, max(arena.size, is_used)
 
 
 def meta_row(meta: Meta) -> MetaRow:
@@ -195,13 +220,18 @@ def meta_row(meta: Meta) -> MetaRow:
 
 
 _planners: dict[str, list[tuple[Callable[..., View | Sequence[View]], bool, bool]]] = {}
+_checks_data: set[str] = set()
 
 
-def planner(*names: str, any_dtype: bool = False, any_size: bool = False) -> Callable[[F], F]:
+def planner(
+    *names: str, any_dtype: bool = False, any_size: bool = False, checks_data: bool = False
+) -> Callable[[F], F]:
     """Registers a planner. An op may have several, and those for float32 are tried first.
 
-    It sees only float32 unless `any_dtype` is set, and no empty tensor unless `any_size` is.
+    It sees only float32 unless `any_dtype` is set, and no empty tensor unless `any_size` is. An op with empty results
+    takes no steps at all, unless it `checks_data`.
     """
+    _checks_data.update(names if checks_data else ())
 
     def register(function: F) -> F:
         for name in names:

@@ -20,7 +20,13 @@ def _rows(plan: PlanBuilder, table: View, indices: View, axis: int) -> parameter
     )
 
 
-@planner("GatherV2", "Gather", any_dtype=True)
+def take(plan: PlanBuilder, table: View, indices: View, axis: int) -> View:
+    output = plan.temporary(Meta(table.dtype, (*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :])))
+    plan.emit("gather_rows", _rows(plan, table, indices, axis), [table, indices, output])
+    return output
+
+
+@planner("GatherV2", "Gather", any_dtype=True, any_size=True, checks_data=True)
 def _gather(
     plan: PlanBuilder,
     result: Meta,
@@ -33,12 +39,10 @@ def _gather(
 ) -> View:
     if batch_dims:
         raise Declined
-    block, output = _rows(plan, params, indices, axis.array.item() % params.rank if axis else 0), plan.temporary(result)
-    plan.emit("gather_rows", block, [params, indices, output])
-    return output
+    return take(plan, params, indices, axis.array.item() % params.rank if axis else 0)
 
 
-@planner("_SetRow", any_dtype=True)
+@planner("_SetRow", any_dtype=True, checks_data=True)
 def _set_row(plan: PlanBuilder, result: Meta, rows: View, index: View, row: View) -> View:
     output = plan.temporary(result)
     plan.emit("set_row", _rows(plan, rows, index, 0), [rows, index, row, output], may_overwrite=[rows])

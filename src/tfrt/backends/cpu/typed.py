@@ -11,7 +11,7 @@ import numpy as np
 from tfrt import dtypes
 from tfrt.backends.cpu import parameters
 from tfrt.backends.cpu.parameters import TypedOpcode
-from tfrt.backends.cpu.plan import Declined, PlanBuilder, View, planner
+from tfrt.backends.cpu.plan import HALVES, Declined, PlanBuilder, View, planner
 from tfrt.backends.cpu.strides import broadcast_strides, collapse
 from tfrt.corert.meta import Meta
 
@@ -36,7 +36,9 @@ _MIRRORED = {"Greater": TypedOpcode.LESS, "GreaterEqual": TypedOpcode.LESS_EQUAL
 
 def _map(opcode: TypedOpcode, plan: PlanBuilder, result: Meta, inputs: Sequence[View]) -> View:
     dtype = inputs[-1].dtype
-    if dtype not in _DTYPES or result.dtype not in _DTYPES or any(view.rank > result.rank for view in inputs):
+    pair = {dtype, result.dtype}
+    is_known = pair.issubset(_DTYPES) or (opcode is TypedOpcode.CAST and pair.difference(HALVES) == {dtypes.FLOAT32})
+    if not is_known or any(view.rank > result.rank for view in inputs):
         raise Declined
     every = [*inputs, inputs[0], inputs[0]][:3]
     shape, strides = collapse(result.shape, [broadcast_strides(view.shape, result.shape) for view in every])
@@ -56,6 +58,16 @@ def _binary(opcode: TypedOpcode, order: int, plan: PlanBuilder, result: Meta, *i
 for _order, _table in ((1, _BINARY), (-1, _MIRRORED)):
     for _name, _opcode in _table.items():
         planner(_name, any_dtype=True)(functools.partial(_binary, _opcode, _order))
+
+
+def _floor(opcode: TypedOpcode, plan: PlanBuilder, result: Meta, x: View, y: View) -> View:
+    if result.dtype.kind != "i" or y.value is None or y.value.min() <= 0:
+        raise Declined
+    return _map(opcode, plan, result, [x, plan.constant(y.value)])
+
+
+planner("FloorDiv", any_dtype=True)(functools.partial(_floor, TypedOpcode.FLOOR_DIVIDE))
+planner("FloorMod", any_dtype=True)(functools.partial(_floor, TypedOpcode.FLOOR_MODULO))
 
 
 @planner("LogicalNot", any_dtype=True)

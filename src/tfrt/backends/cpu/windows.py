@@ -42,7 +42,7 @@ def _depthwise(
 
 
 def _pool(primitive: str, plan: PlanBuilder, result: Meta, input: View, **attributes: Any) -> View:
-    if attributes["data_format"] != "NHWC":
+    if attributes["data_format"] != "NHWC" or attributes["ksize"][3] > 1:
         raise Declined
     return _slide(primitive, plan, result, input, None, pool_axes(input.shape, **attributes), Epilogue.of())
 

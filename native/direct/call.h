@@ -1,0 +1,84 @@
+// Direct kernels: the usual cases of ops on indices, for which a plan is no use because the shapes follow the data.
+//
+// A kernel checks its inputs itself, and returns false for any that are wrong or merely unusual. The op's NumPy
+// implementation then runs, and gives the result or the error.
+#pragma once
+
+#include <cstring>
+#include <span>
+#include <string_view>
+
+#include "host/tensor.h"
+
+namespace tfrt::direct {
+
+// A copy, so that a caller who changes its array meanwhile cannot change an index that has been checked.
+using Integers = SmallVector<int64_t, 32>;
+
+struct Call {
+  const TensorMeta& meta(size_t input) const { return inputs[input]->meta; }
+  const Shape& shape(size_t input) const { return meta(input).shape; }
+  size_t rank(size_t input) const { return shape(input).size(); }
+  int64_t size(size_t input) const { return meta(input).ByteSize() / meta(input).item_size; }
+  bool Is(size_t input, uint8_t dtype, size_t rank) const {
+    return meta(input).dtype == dtype && shape(input).size() == rank;
+  }
+  template <class T = std::byte>
+  const T* data(size_t input) const {
+    return reinterpret_cast<const T*>(inputs[input]->buffer->data());
+  }
+
+  // False unless the input is of int32 or int64, and of that rank if one is given.
+  bool Read(size_t input, Integers& values, int rank = -1) const;
+
+  // Makes a result, with the dtype of `like`. Null if it would be very large.
+  std::byte* Make(size_t result, const TensorMeta& like, const Shape& shape);
+  bool Write(size_t result, uint8_t integer_dtype, const Shape& shape, std::span<const int64_t> values);
+
+  SmallVector<const Tensor*, 8> inputs;
+  std::span<Value> results;
+  Allocator& allocator;
+  double option;  // the one attribute that the kernel needs
+};
+
+using Kernel = bool (*)(Call&);
+
+struct NamedKernel {
+  std::string_view name;
+  Kernel run;
+};
+
+// Null if there is none of that name.
+Kernel Find(std::string_view name);
+
+std::span<const NamedKernel> ShapeKernels(), IndexKernels(), SparseKernels(), BoxKernels();
+
+// The product of the sizes, or -1 if one is negative or it is beyond any real tensor's.
+int64_t Product(std::span<const int64_t> sizes);
+
+// The row-major position of each row of `indices`. False if an index is out of range.
+bool FlatPositions(const Integers& indices, int64_t count, std::span<const int64_t> sizes, Integers& positions);
+
+inline std::span<const int64_t> From(const Shape& shape, size_t axis) { return {shape.begin() + axis, shape.end()}; }
+
+inline Shape Joined(std::span<const int64_t> first, std::span<const int64_t> second) {
+  Shape shape;
+  for (const auto part : {first, second}) {
+    for (int64_t size : part) shape.push_back(size);
+  }
+  return shape;
+}
+
+template <class... Sizes>
+Shape ShapeOf(Sizes... sizes) {
+  Shape shape;
+  (shape.push_back(static_cast<int64_t>(sizes)), ...);
+  return shape;
+}
+
+inline void CopyRow(std::byte* to, int64_t target, const std::byte* from, int64_t source, int64_t bytes) {
+  to += target * bytes, from += source * bytes;
+  bytes == 4 ? std::memcpy(to, from, 4) : bytes == 8 ? std::memcpy(to, from, 8) : std::memcpy(to, from, bytes);
+}
+
+}  // namespace tfrt::direct

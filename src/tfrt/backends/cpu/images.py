@@ -1,0 +1,87 @@
+"""Planners for ops that resize images, mirror their edges or move blocks of their pixels."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from tfrt.backends.cpu import copies, parameters
+from tfrt.backends.cpu.plan import Declined, PlanBuilder, View, planner
+from tfrt.backends.cpu.rows import take
+from tfrt.backends.cpu.strides import dense_strides
+from tfrt.corert.meta import Meta
+from tfrt.ops.image import linear_taps, nearest_indices
+
+
+def _samples(plan: PlanBuilder, old: int, new: int, **alignment: bool) -> View:
+    indices, fractions = linear_taps(old, new, **alignment)
+    return plan.constant(np.stack([*indices.astype(np.int32), fractions.view(np.int32)], 1))
+
+
+@planner("ResizeBilinear")
+def _bilinear(plan: PlanBuilder, result: Meta, images: View, size: View, **alignment: bool) -> View:
+    if images.shape == result.shape:
+        return images
+    (batch, height, width, channels), (new_height, new_width) = images.shape, result.shape[1:3]
+    if max(height, width) >> 31:
+        raise Declined
+    task_rows = plan.task_size(batch * new_height, 4 * new_width * channels)
+    block = parameters.Resize(batch, height, width, channels, new_height, new_width, task_rows)
+    samples = _samples(plan, height, new_height, **alignment), _samples(plan, width, new_width, **alignment)
+    output = plan.temporary(result)
+    plan.emit("resize", block, [images, *samples, output], 9 * result.size)
+    return output
+
+
+@planner("ResizeNearestNeighbor", any_dtype=True)
+def _nearest(plan: PlanBuilder, result: Meta, images: View, size: View, **alignment: bool) -> View:
+    for axis in (1, 2) if result.shape[1] < images.shape[1] else (2, 1):
+        indices = nearest_indices(images.shape[axis], result.shape[axis], **alignment)
+        images = take(plan, images, plan.constant(indices), axis)
+    return images
+
+
+@planner("MirrorPad", any_dtype=True)
+def _mirror_pad(plan: PlanBuilder, result: Meta, input: View, paddings: View, *, mode: str) -> View:
+    for axis, pair in reversed(list(enumerate(paddings.array.tolist()))):
+        if any(pair):
+            indices = np.pad(np.arange(input.shape[axis]), pair, "reflect" if mode == "REFLECT" else "symmetric")
+            input = take(plan, input, plan.constant(indices), axis)
+    return input
+
+
+@planner("DepthToSpace", any_dtype=True)
+def _depth_to_space(plan: PlanBuilder, result: Meta, input: View, *, block_size: int, data_format: str) -> View:
+    batch, height, width, depth = input.shape
+    blocks = input.reshaped((batch * height, width, block_size, depth // block_size))
+    return copies.transposed(plan, blocks, (0, 2, 1, 3)).reshaped(result.shape)
+
+
+@planner("SpaceToDepth", any_dtype=True)
+def _space_to_depth(plan: PlanBuilder, result: Meta, input: View, *, block_size: int, data_format: str) -> View:
+    batch, height, width, depth = result.shape
+    blocks = input.reshaped((batch * height, block_size, width, depth // block_size))
+    return copies.transposed(plan, blocks, (0, 2, 1, 3)).reshaped(result.shape)
+
+
+@planner("SpaceToBatchND", any_dtype=True)
+def _space_to_batch(plan: PlanBuilder, result: Meta, input: View, block_shape: View, paddings: View) -> View:
+    blocks, count = block_shape.array.tolist(), block_shape.size
+    padded = copies.padded(plan, input, [[0, 0], *paddings.array.tolist(), *[[0, 0]] * (input.rank - 1 - count)])
+    space = itertools.chain.from_iterable(zip(result.shape[1:], blocks, strict=False))
+    split = padded.reshaped((input.shape[0], *space, *input.shape[1 + count :]))
+    order = *range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), *range(2 * count + 1, split.rank)
+    return copies.transposed(plan, split, order).reshaped(result.shape)
+
+
+@planner("BatchToSpaceND", any_dtype=True)
+def _batch_to_space(plan: PlanBuilder, result: Meta, input: View, block_shape: View, crops: View) -> View:
+    blocks, count = block_shape.array.tolist(), block_shape.size
+    split = input.reshaped((*blocks, result.shape[0], *input.shape[1:]))
+    space = itertools.chain.from_iterable((count + 1 + axis, axis) for axis in range(count))
+    joined = copies.transposed(plan, split, (count, *space, *range(2 * count + 1, split.rank)))
+    sizes = [size * block for size, block in zip(input.shape[1:], blocks, strict=False)]
+    strides = dense_strides((result.shape[0], *sizes, *input.shape[1 + count :]))
+    corner = sum(before * stride for (before, _), stride in zip(crops.array.tolist(), strides[1:], strict=False))
+    return copies.gathered(plan, joined, result.shape, strides, corner)

@@ -33,7 +33,7 @@ void WaitForRoom(const Backlog& backlog) {
 
 // Returns the last error among the inputs, or a chain. The operands are complete unless one has no dtype and shape.
 Value Gather(const EagerSite& site, std::span<TensorHandle* const> inputs, Operands& operands, bool& any_pending) {
-  const std::vector<uint32_t>& shape_inputs = site.dispatcher.As<Dispatcher>()->shape_inputs;
+  const std::vector<uint32_t>& shape_inputs = site.dispatcher.As<Dispatcher>()->options.shape_inputs;
   Value failure;
   for (uint32_t i = 0; i < inputs.size(); ++i) {
     TensorHandle& input = *inputs[i];

@@ -74,11 +74,8 @@ Value BuildPlan(const std::string& instruction_set, nb::list inputs, nb::list ou
 // `site` is a tfrt.backends.cpu.dispatch._OpSite.
 class PythonDispatcher final : public Dispatcher {
  public:
-  PythonDispatcher(nb::handle site, std::vector<uint32_t> shape_inputs, const std::string& label,
-                   const std::string& language, const std::string& direct_kernel, double direct_option)
-      : Dispatcher(std::move(shape_inputs), label, direct::Find(direct_kernel), direct_option),
-        site_(PythonObject::Wrap(site)),
-        python_label_(label + " (" + language + ")") {}
+  PythonDispatcher(nb::handle site, const Options& options, const std::string& language)
+      : Dispatcher(options), site_(PythonObject::Wrap(site)), python_label_(options.label + " (" + language + ")") {}
 
  private:
   // An input is given whole only if its value is part of the key, or if it is no dense tensor.
@@ -88,7 +85,8 @@ class PythonDispatcher final : public Dispatcher {
       nb::list inputs;
       for (size_t i = 0; i < operands.size(); ++i) {
         const Tensor* tensor = operands.tensor(i);
-        const bool is_whole = !tensor || tensor->constant_id || std::ranges::count(shape_inputs, i);
+        const bool is_whole =
+            !tensor || (options.bakes_constants && tensor->constant_id) || std::ranges::count(options.shape_inputs, i);
         inputs.append(is_whole ? nb::make_tuple(ToPython(*operands.values[i])) : ToPython(tensor->meta));
       }
       const nb::object description = PythonObject::Of(*site_).attr("describe")(inputs);
@@ -122,6 +120,22 @@ class PythonDispatcher final : public Dispatcher {
   const Ref<Foreign> site_;
   const std::string python_label_;
 };
+
+// For work that planners do once, on inputs of the dtypes and shapes that they planned for.
+nb::object RunPlan(const Value& value, const Handle<Request>& request, nb::handle input) {
+  const Value tensor = FromPython(input);
+  Operands operands;
+  operands.Add(tensor, false);
+  Value result;
+  Ref<Error> error;
+  {
+    const WithoutGil released;
+    error = value.As<Plan>()->Run(operands, {&result, 1}, *request.ref);
+  }
+  RaiseInterruption(*request.ref);
+  if (error) Raise(ToPython(Value(std::move(error))));
+  return ToPython(result);
+}
 
 // The inputs and results must be as many as the dispatcher was made for.
 nb::list RunOp(const Value& dispatcher, const Handle<Request>& request, nb::sequence inputs,
@@ -157,11 +171,17 @@ void BindPlans(nb::module_& module) {
     return sets;
   });
   module.def("build_plan", BuildPlan);
+  module.def("run_plan", RunPlan);
   module.def("run_op", RunOp);
-  module.def("build_dispatcher", [](nb::handle site, std::vector<uint32_t> shape_inputs, const std::string& label,
-                                    const std::string& language, const std::string& direct_kernel,
-                                    double direct_option) {
-    return Value(Make<PythonDispatcher>(site, std::move(shape_inputs), label, language, direct_kernel, direct_option));
+  nb::class_<Handle<PlanCache>>(module, "PlanCache", nb::is_weak_referenceable())
+      .def("__init__", [](Handle<PlanCache>* self, size_t spare, size_t per_user) {
+        new (self) Handle<PlanCache>{Make<PlanCache>(spare, per_user)};
+      });
+  module.def("build_dispatcher", [](nb::handle site, const Handle<PlanCache>& cache, std::vector<uint32_t> shape_inputs,
+                                    bool bakes_constants, std::string label, const std::string& language,
+                                    const std::string& kernel, double option) {
+    const Dispatcher::Options options{shape_inputs, bakes_constants, label, direct::Find(kernel), option, cache.ref};
+    return Value(Make<PythonDispatcher>(site, options, language));
   });
 }
 

@@ -5,112 +5,10 @@
 // Weights are [group][panel][tap][depth][kPanelColumns]; the bias is padded to whole panels.
 #pragma once
 
-#include "cpu/math.h"
+#include "cpu/tile.h"
 
 namespace tfrt::cpu {
 namespace {
-
-// Six rows of these, the weights and one broadcast fill the register file.
-constexpr int kPanelVectors = kLanes == 16 ? 4 : 2;
-constexpr int kPanelColumns = kPanelVectors * kLanes;
-
-struct Tile {
-  const float* const* rows;  // [tap][kTileRows]
-  int64_t taps, first_k, last_k;
-  const float* weights;
-  const char* prefetch;  // moves on by prefetch_step every four k
-  int64_t prefetch_step;
-  const float* start;  // what the sums begin from: the bias (stride 0), the previous block's sums, or null
-  int64_t start_stride;
-  const float* residual;
-  const Unary* activation;  // null until the last block
-  float* output;
-  int64_t output_stride, columns;
-};
-
-// The epilogue of a tile that ends inside a vector, or whose activation is more than a clamp.
-[[gnu::noinline]] void FinishTileSlowly(const Tile& tile, float* sums, int rows, int width) {
-  const auto each_vector = [&](auto visit) {
-    for (int row = 0; row < rows; ++row) {
-      for (int column = 0; column < width; column += kLanes) visit(row, column, sums + row * width + column);
-    }
-  };
-  each_vector([&](int row, int column, float* sum) {
-    Vec value = Load(sum);
-    if (tile.start) value += LoadSome(tile.start + row * tile.start_stride + column, tile.columns - column);
-    if (tile.residual) value += LoadSome(tile.residual + row * tile.output_stride + column, tile.columns - column);
-    Store(sum, value);
-  });
-  if (tile.activation) ApplyUnary(*tile.activation, sums, sums, rows * width);
-  each_vector([&](int row, int column, float* sum) {
-    StoreSome(tile.output + row * tile.output_stride + column, Load(sum), tile.columns - column);
-  });
-}
-
-#define TFRT_FOR_TILE TFRT_UNROLL for (int r = 0; r < kRows; ++r) TFRT_UNROLL for (int v = 0; v < kVectors; ++v)
-
-template <int kRows, int kVectors>
-TFRT_INLINE void FinishTile(const Tile& tile, Vec (&sums)[kRows][kVectors]) {
-  if (tile.columns != kVectors * kLanes || (tile.activation && tile.activation->opcode != Opcode::kClamp)) {
-    float spilled[kRows][kVectors * kLanes];
-    TFRT_FOR_TILE Store(spilled[r] + v * kLanes, sums[r][v]);
-    return FinishTileSlowly(tile, spilled[0], kRows, kVectors * kLanes);
-  }
-  const int64_t stride = tile.output_stride;
-  if (tile.start) TFRT_FOR_TILE sums[r][v] += Load(tile.start + r * tile.start_stride + v * kLanes);
-  if (tile.residual) TFRT_FOR_TILE sums[r][v] += Load(tile.residual + r * stride + v * kLanes);
-  if (tile.activation) {
-    const Vec low = Splat(tile.activation->a), high = Splat(tile.activation->b);
-    TFRT_FOR_TILE sums[r][v] = Clamp(sums[r][v], low, high);
-  }
-  float* const output = tile.output;
-  TFRT_FOR_TILE Store(output + r * stride + v * kLanes, sums[r][v]);
-}
-
-template <int kRows, int kVectors>
-void MultiplyTile(const Tile& tile) {
-  // A small tile has too few sums to hide the latency of a multiply-add, so it keeps several sets of them.
-  constexpr int kSets = kRows * kVectors <= 2 ? 4 : kRows * kVectors <= 4 ? 2 : 1;
-  Vec sums[kSets][kRows][kVectors];
-  TFRT_UNROLL for (int set = 0; set < kSets; ++set) TFRT_FOR_TILE sums[set][r][v] = Vec{};
-
-  const float* weights = tile.weights;
-  const char* prefetch = tile.prefetch;
-  for (int64_t tap = 0; tap < tile.taps; ++tap) {
-    const float* rows[kRows];
-    TFRT_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = tile.rows[tap * kTileRows + r];
-    const auto step = [&](int64_t k, int set) __attribute__((always_inline)) {
-      Vec column[kVectors];
-      TFRT_UNROLL for (int v = 0; v < kVectors; ++v) column[v] = Load(weights + v * kLanes);
-      TFRT_FOR_TILE sums[set][r][v] += Splat(rows[r][k]) * column[v];
-      weights += kPanelColumns;
-    };
-    int64_t k = tile.first_k;
-    for (; k + 4 <= tile.last_k; k += 4) {
-      TFRT_UNROLL for (int line = 0; line < kPanelColumns * 4; line += 64) __builtin_prefetch(prefetch + line, 0, 2);
-      prefetch += tile.prefetch_step;
-      TFRT_UNROLL for (int i = 0; i < 4; ++i) step(k + i, i % kSets);
-    }
-    for (; k < tile.last_k; ++k) step(k, 0);
-  }
-  TFRT_UNROLL for (int set = 1; set < kSets; ++set) TFRT_FOR_TILE sums[0][r][v] += sums[set][r][v];
-  FinishTile<kRows, kVectors>(tile, sums[0]);
-}
-
-#undef TFRT_FOR_TILE
-
-using TileFunction = void (*)(const Tile&);
-
-template <int kRows = kTileRows, int kVectors = kPanelVectors>
-TileFunction ChooseTile(int64_t rows, int64_t vectors) {
-  if constexpr (kRows > 1) {
-    if (rows < kRows) return ChooseTile<kRows - 1, kVectors>(rows, vectors);
-  }
-  if constexpr (kVectors > 1) {
-    if (vectors < kVectors) return ChooseTile<kRows, kVectors - 1>(rows, vectors);
-  }
-  return MultiplyTile<kRows, kVectors>;
-}
 
 // One group's share of the operands, and the loops over it.
 struct ConvGroup {
@@ -152,10 +50,7 @@ struct ConvGroup {
         tile.start_stride = is_first ? 0 : p.output_stride;
         for (int64_t index = 0; index * kTileRows < count; ++index) {
           const int64_t offset = (first_row + index * kTileRows) * p.output_stride + column;
-          // Four tiles fetch the next block between them, each taking every fourth k.
-          const bool fetches = p.prefetch && index < 4;
-          tile.prefetch = reinterpret_cast<const char*>(fetches ? next_weights + index * kPanelColumns : tile.weights);
-          tile.prefetch_step = fetches ? 4 * kPanelColumns * sizeof(float) : 0;
+          tile.Fetch(index, p.prefetch ? next_weights : nullptr);
           tile.rows = table + (index * taps + tap) * kTileRows;
           tile.output = output + offset;
           tile.start = !is_first ? tile.output : bias ? bias + column : nullptr;

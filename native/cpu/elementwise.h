@@ -1,16 +1,14 @@
 // A short program of element-wise instructions, run on one cache-sized block of the output at a time.
 //
 // Operands: the inputs, then the output, which may be one of them. The first registers are the inputs, and the last
-// instruction writes the output.
+// instruction writes the output. Where a block is whole rows, a register may hold one value for each row instead.
 #pragma once
 
-#include "cpu/math.h"
+#include "cpu/reduce.h"
 #include "cpu/strided.h"
 
 namespace tfrt::cpu {
 namespace {
-
-constexpr int64_t kBlock = 512;
 
 [[gnu::flatten]] void ApplyBinary(Opcode opcode, const float* left, const float* right, float* to, int64_t count) {
   const auto loop = [=](auto apply) {
@@ -55,32 +53,45 @@ void Broadcast(const ElementwiseParameters& p, const int64_t* strides, const flo
   }
 }
 
+// `to` is not `from`, and has a vector to spare.
+[[gnu::flatten]] void ApplyToRows(const Unary& function, const float* from, float* to, int64_t rows, int64_t length) {
+  for (int64_t r = 0; r < rows; ++r) {
+    if (function.opcode == Opcode::kRowSum) to[r] = ReduceRow<SumOf>(from + r * length, length) / function.a;
+    if (function.opcode == Opcode::kRowMaximum) to[r] = ReduceRow<MaximumOf>(from + r * length, length);
+    if (function.opcode != Opcode::kSpread) continue;
+    const Vec value = Splat(from[r]);
+    for (int64_t i = 0; i < length; i += kLanes) Store(to + r * length + i, value);
+  }
+}
+
 void Elementwise(const ElementwiseParameters& p, void* const* operands, const Threads& threads) {
   int64_t total = 1;
   for (int64_t axis = 0; axis < p.rank; ++axis) total *= p.shape[axis];
-  bool is_dense[kMaxInputs], is_scalar[kMaxInputs];
+  bool is_dense[kMaxInputs];
   for (int64_t i = 0; i < p.input_count; ++i) {
-    is_dense[i] = is_scalar[i] = true;
-    for (int64_t axis = 0; axis < p.rank; ++axis) (p.strides[i][axis] ? is_scalar : is_dense)[i] = false;
+    is_dense[i] = true;
+    for (int64_t axis = 0; axis < p.rank; ++axis) is_dense[i] &= p.strides[i][axis] != 0;
   }
 
   ParallelRanges(threads, total, p.task_elements, [&](int64_t first, int64_t last) {
-    alignas(64) float storage[kMaxRegisters][kBlock + 16];
+    alignas(64) float storage[kMaxRegisters][kMaxBlock + 16];
     const float* registers[kMaxRegisters];
-    for (int64_t at = first; at < last; at += kBlock) {
-      const int64_t count = Min(kBlock, last - at);
+    for (int64_t at = first; at < last; at += p.block) {
+      const int64_t count = Min(p.block, last - at), rows = count / p.row_length;
       for (int64_t i = 0; i < p.input_count; ++i) {
         const float* input = static_cast<const float*>(operands[i]);
         registers[i] = is_dense[i] ? input + at : storage[i];
-        if (!is_dense[i] && (!is_scalar[i] || at == first)) Broadcast(p, p.strides[i], input, at, count, storage[i]);
+        if (!is_dense[i] && (!p.repeats[i] || at == first)) Broadcast(p, p.strides[i], input, at, count, storage[i]);
       }
       for (int64_t i = 0; i < p.instruction_count; ++i) {
         const Instruction& step = p.instructions[i];
+        const Opcode opcode = step.function.opcode;
         float* to =
             i + 1 < p.instruction_count ? storage[step.result] : static_cast<float*>(operands[p.input_count]) + at;
-        step.function.opcode < Opcode::kAdd
-            ? ApplyUnary(step.function, registers[step.left], to, count)
-            : ApplyBinary(step.function.opcode, registers[step.left], registers[step.right], to, count);
+        const int64_t size = step.per_row ? rows : count;
+        opcode < Opcode::kAdd      ? ApplyUnary(step.function, registers[step.left], to, size)
+        : opcode < Opcode::kRowSum ? ApplyBinary(opcode, registers[step.left], registers[step.right], to, size)
+                                   : ApplyToRows(step.function, registers[step.left], to, rows, p.row_length);
         registers[step.result] = to;
       }
     }

@@ -22,26 +22,47 @@ TFRT_INLINE Vec Polynomial(Vec x, float first, Rest... rest) {
 
 TFRT_INLINE Vec PowerOfTwo(IntVec exponent) { return FromBits((exponent + 127) << 23); }
 
-// Splits e^x into 2^exponent * (1 + result).
-TFRT_INLINE Vec ReduceExp(Vec x, IntVec& exponent) {
-  constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
-  const Vec shifted = x * 1.44269504f + kRounder, whole = shifted - kRounder;
-  exponent = Bits(shifted) - Bits(Splat(kRounder));
-  const Vec r = x - whole * kLn2High - whole * kLn2Low;
-  return r + r * r * Polynomial(r, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040);
+constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
+
+TFRT_INLINE IntVec IntegerIn(Vec shifted) { return Bits(shifted) - Bits(Splat(kRounder)); }
+
+// value * 2^(shifted - kRounder), for exponents between -250 and 250.
+TFRT_INLINE Vec Scale(Vec value, Vec shifted) {
+#if defined(TFRT_AVX512)
+  return _mm512_maskz_scalef_ps(-1, value, shifted - kRounder);
+#else
+  const IntVec exponent = IntegerIn(shifted), half = exponent >> 1;  // two factors reach overflow and underflow
+  return value * PowerOfTwo(half) * PowerOfTwo(exponent - half);
+#endif
+}
+
+// Splits e^x into 2^(shifted - kRounder) * e^result.
+TFRT_INLINE Vec ReduceExp(Vec x, Vec& shifted) {
+  shifted = x * 1.44269504f + kRounder;
+  const Vec whole = shifted - kRounder;
+  return x - whole * kLn2High - whole * kLn2Low;
 }
 
 TFRT_INLINE Vec Exp(Vec x) {
-  IntVec exponent;
-  const Vec fraction = ReduceExp(Clamp(x, Splat(-104), Splat(89)), exponent);
-  const IntVec half = exponent >> 1;  // two factors reach overflow and underflow
-  return (fraction + 1) * PowerOfTwo(half) * PowerOfTwo(exponent - half);
+  Vec shifted;
+  const Vec r = ReduceExp(Clamp(x, Splat(-104), Splat(89)), shifted);
+  // A minimax fit; relative error 2e-9.
+  return Scale(Polynomial(r, 1.f, 1.00000003f, 0.499999942f, 0.166664314f, 0.0416680028f, 0.0083741413f, 0.0013843551f),
+               shifted);
+}
+
+// For x up to 0; relative error 1e-7.
+TFRT_INLINE Vec Exp2(Vec x) {
+  x = AtLeast(x, Splat(-150));
+  const Vec shifted = x + kRounder, r = x - (shifted - kRounder);
+  return Scale(Polynomial(r, 1.f, 0.693146978f, 0.240222426f, 0.055507339f, 0.00967147969f, 0.00132645418f), shifted);
 }
 
 // Only for x up to 20.
 TFRT_INLINE Vec Expm1(Vec x) {
-  IntVec exponent;
-  const Vec fraction = ReduceExp(Clamp(x, Splat(-20), Splat(20)), exponent), scale = PowerOfTwo(exponent);
+  Vec shifted;
+  const Vec r = ReduceExp(Clamp(x, Splat(-20), Splat(20)), shifted), scale = PowerOfTwo(IntegerIn(shifted));
+  const Vec fraction = r + r * r * Polynomial(r, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040);
   return scale * fraction + (scale - 1);
 }
 
@@ -83,6 +104,16 @@ TFRT_INLINE Vec Erf(Vec x) {
   return Abs(x) < 0.5f ? series : WithSignOf(1 - Erfc(Abs(x)), x);
 }
 
+TFRT_INLINE Vec Gelu(Vec x) {
+  // A minimax fit of the logarithm of the normal distribution's tail, which leaves an absolute error of 1e-7.
+  const Vec tail =
+      Exp2(Polynomial(AtMost(Abs(x), Splat(14)), -1.f, -1.15111391f, -0.459116296f, -0.0528057716f, 0.00753256308f,
+                      -0.000499647587f, -3.86188021e-05f, 9.52522512e-06f, -4.85927051e-07f));
+  return x * (x < 0 ? tail : 1 - tail);
+}
+
+TFRT_INLINE Vec TanhGelu(Vec x) { return x / (1 + Exp(x * Polynomial(x * x, -1.59576912f, -1.59576912f * 0.044715f))); }
+
 // Hands `visit` the function of one vector that `function` stands for.
 template <class Visit>
 TFRT_INLINE void WithUnary(const Unary& function, Visit visit) {
@@ -113,13 +144,19 @@ TFRT_INLINE void WithUnary(const Unary& function, Visit visit) {
     case Opcode::kSigmoid:
       return visit([](Vec x) { return Sigmoid(x); });
     case Opcode::kSwish:
-      return visit([](Vec x) { return x * Sigmoid(x); });
+      return visit([](Vec x) { return x / (1 + Exp(-x)); });
     case Opcode::kTanh:
       return visit([](Vec x) { return Tanh(x); });
     case Opcode::kErf:
       return visit([](Vec x) { return Erf(x); });
     case Opcode::kErfc:
       return visit([](Vec x) { return Erfc(x); });
+    case Opcode::kCube:
+      return visit([](Vec x) { return x * x * x; });
+    case Opcode::kGelu:
+      return visit([](Vec x) { return Gelu(x); });
+    case Opcode::kTanhGelu:
+      return visit([](Vec x) { return TanhGelu(x); });
     default:
       __builtin_unreachable();
   }

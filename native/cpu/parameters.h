@@ -9,7 +9,7 @@
 namespace tfrt::cpu {
 
 constexpr int kMaxRank = 8, kMaxInputs = 12, kMaxInstructions = 32, kMaxRegisters = 24;
-constexpr int kTileRows = 6, kMaxRowPointers = 4096;
+constexpr int kTileRows = 6, kMaxRowPointers = 4096, kMaxBlock = 1280, kMaxRunTaps = 7;
 
 enum class Opcode : int64_t {
   kClamp,
@@ -28,6 +28,9 @@ enum class Opcode : int64_t {
   kTanh,
   kErf,
   kErfc,
+  kCube,
+  kGelu,
+  kTanhGelu,
   kAdd,
   kSubtract,
   kMultiply,
@@ -35,6 +38,9 @@ enum class Opcode : int64_t {
   kMaximum,
   kMinimum,
   kSquaredDifference,
+  kRowSum,
+  kRowMaximum,
+  kSpread,
 };
 
 struct Unary {
@@ -55,6 +61,26 @@ struct ConvParameters {
   Unary activation;
 };
 
+struct Scratch {
+  int64_t slots, size;
+};
+
+struct WinogradParameters {
+  int64_t batch;
+  Axis height, width;
+  int64_t depth, columns, point_stride, blocks, parts, prefetch;
+  Scratch scratch;
+  Unary activation;
+};
+
+struct AttentionParameters {
+  int64_t outer, heads, queries, keys, depth, columns;
+  int64_t query_strides[3], key_strides[3], value_strides[3], mask_strides[3], output_strides[3];
+  int64_t mask_selects, parts, block_rows, score_stride;
+  Scratch scratch;
+  float scale, fill;
+};
+
 struct WindowParameters {
   int64_t batch;
   Axis height, width;
@@ -64,15 +90,15 @@ struct WindowParameters {
 
 struct Instruction {
   Unary function;
-  int64_t result, left, right;
+  int64_t result, left, right, per_row;
 };
 
 struct ElementwiseParameters {
   int64_t rank, shape[kMaxRank];
-  int64_t input_count, strides[kMaxInputs][kMaxRank];
+  int64_t input_count, strides[kMaxInputs][kMaxRank], repeats[kMaxInputs];
   int64_t instruction_count;
   Instruction instructions[kMaxInstructions];
-  int64_t task_elements;
+  int64_t row_length, block, task_elements;
 };
 
 struct ReduceParameters {

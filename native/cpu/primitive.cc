@@ -26,6 +26,13 @@ void RunLoop(const Threads& threads, int64_t count, void (*body)(const void*, in
   threads.queue->ParallelFor(count, count < threads.width ? count : threads.width, run, &call);
 }
 
+int ClaimSlot(uint64_t& taken, int count) {
+  thread_local int last = 0;
+  for (int slot = last % count;; slot = (slot + 1) % count) {
+    if (!(__atomic_fetch_or(&taken, uint64_t{1} << slot, __ATOMIC_ACQUIRE) >> slot & 1)) return last = slot;
+  }
+}
+
 void Fail(void* failure, const char* format, long long a, long long b, long long c) {
   auto& found = *static_cast<Failure*>(failure);
   found.code = 3;

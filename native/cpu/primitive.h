@@ -18,6 +18,9 @@ struct Threads {
 // Not inline: the SIMD builds must share no inline code, or the linker could hand AVX-512 to an older CPU.
 void RunLoop(const Threads& threads, int64_t count, void (*body)(const void*, int64_t), const void* context);
 
+// Sets a clear one among the first `count` bits, and returns its number. A thread prefers its last, which is cached.
+int ClaimSlot(uint64_t& taken, int count);
+
 struct Failure {
   int32_t code = 0;  // gRPC's
   char message[256];

@@ -1,6 +1,8 @@
 // Compiled once for each instruction set, with TFRT_SET, TFRT_SET_NAME and TFRT_LANES defined.
+#include "cpu/attention.h"
 #include "cpu/combine.h"
 #include "cpu/conv.h"
+#include "cpu/depthwise.h"
 #include "cpu/elementwise.h"
 #include "cpu/reduce.h"
 #include "cpu/resize.h"
@@ -8,6 +10,7 @@
 #include "cpu/strided.h"
 #include "cpu/typed.h"
 #include "cpu/window.h"
+#include "cpu/winograd.h"
 
 namespace tfrt::cpu {
 namespace {
@@ -22,6 +25,12 @@ constexpr PrimitiveEntry Entry(const char* name) {
 
 constexpr PrimitiveEntry kPrimitives[] = {
     Entry<ConvParameters, Conv>("conv"),
+    Entry<WinogradParameters, Winograd<2>>("winograd_2"),
+    Entry<WinogradParameters, Winograd<4>>("winograd_4"),
+    Entry<WinogradParameters, TransformFilter<2>>("winograd_filter_2"),
+    Entry<WinogradParameters, TransformFilter<4>>("winograd_filter_4"),
+    Entry<AttentionParameters, Attention>("attention"),
+    Entry<WindowParameters, DepthwiseRuns>("depthwise_runs"),
     Entry<WindowParameters, SlideWindow<Window::kDepthwise>>("depthwise"),
     Entry<WindowParameters, SlideWindow<Window::kMax>>("max_pool"),
     Entry<WindowParameters, SlideWindow<Window::kAverage>>("average_pool"),

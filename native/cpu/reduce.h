@@ -21,13 +21,12 @@ struct MinimumOf {
 
 // Combines `count` vectors that lie `stride` apart. Halving keeps the error of a long sum logarithmic.
 template <class Combine>
-Vec ReduceVectors(const float* from, int64_t count, int64_t stride, int64_t lanes) {
+Vec ReduceHalves(const float* from, int64_t count, int64_t stride, int64_t lanes);
+
+template <class Combine>
+TFRT_INLINE Vec ReduceVectors(const float* from, int64_t count, int64_t stride, int64_t lanes) {
   const Combine combine;
-  if (count > 128) {
-    const int64_t half = count / 8 * 4;
-    return combine(ReduceVectors<Combine>(from, half, stride, lanes),
-                   ReduceVectors<Combine>(from + half * stride, count - half, stride, lanes));
-  }
+  if (count > 128) return ReduceHalves<Combine>(from, count, stride, lanes);
   Vec partial[4];
   for (Vec& value : partial) value = Splat(Combine::kIdentity);
   int64_t i = 0;
@@ -39,12 +38,19 @@ Vec ReduceVectors(const float* from, int64_t count, int64_t stride, int64_t lane
 }
 
 template <class Combine>
-float ReduceRow(const float* row, int64_t length) {
+[[gnu::noinline]] Vec ReduceHalves(const float* from, int64_t count, int64_t stride, int64_t lanes) {
+  const int64_t half = count / 8 * 4;
+  return Combine()(ReduceVectors<Combine>(from, half, stride, lanes),
+                   ReduceVectors<Combine>(from + half * stride, count - half, stride, lanes));
+}
+
+template <class Combine>
+TFRT_INLINE float ReduceRow(const float* row, int64_t length) {
   const int64_t whole = length / kLanes;
   Vec partial = ReduceVectors<Combine>(row, whole, kLanes, kLanes);
   if (length % kLanes)
     partial = Combine()(partial, LoadSome(row + whole * kLanes, length % kLanes, Combine::kIdentity));
-  return FoldLanes(partial, Combine());
+  return FoldLanes(partial, Combine())[0];
 }
 
 // An item is one row if `inner` is 1, and otherwise one vector of columns.
@@ -72,25 +78,46 @@ void Reduce(const ReduceParameters& p, void* const* operands, const Threads& thr
   reduce(p, static_cast<const float*>(operands[0]), static_cast<float*>(operands[1]), threads);
 }
 
-void Softmax(const SoftmaxParameters& p, void* const* operands, const Threads& threads) {
-  ParallelRanges(threads, p.rows, p.task_rows, [&](int64_t first, int64_t last) {
-    for (int64_t row = first; row < last; ++row) {
-      const float* from = static_cast<const float*>(operands[0]) + row * p.length;
-      float* to = static_cast<float*>(operands[1]) + row * p.length;
-      const auto map = [&](const float* source, auto apply) {
-        for (int64_t i = 0; i < p.length; i += kLanes)
-          StoreSome(to + i, apply(LoadSome(source + i, p.length - i)), p.length - i);
-      };
-      const float largest = ReduceRow<MaximumOf>(from, p.length);
-      map(from, [&](Vec x) { return Exp(x - largest); });
-      const float sum = ReduceRow<SumOf>(to, p.length);
-      if (p.logarithm) {
-        const Vec log_sum = Log(Splat(sum));
-        map(from, [&](Vec x) { return x - largest - log_sum; });
+// For softmax, whose sum shows a NaN anyway.
+struct LargestOf : MaximumOf {
+  Vec operator()(Vec a, Vec b) const { return AtLeast(a, b); }
+};
+
+template <class Apply>
+TFRT_INLINE void MapRow(const float* from, float* to, int64_t length, Apply apply) {
+  int64_t i = 0;
+  for (; i + kLanes <= length; i += kLanes) Store(to + i, apply(Load(from + i)));
+  if (i < length) StoreSome(to + i, apply(LoadSome(from + i, length - i)), length - i);
+}
+
+// Each pass covers several short rows, so that one need not wait for the end of another's reduction.
+[[gnu::flatten, gnu::noinline]] void SoftmaxRows(const float* from, float* to, int64_t rows, int64_t length,
+                                                 int64_t stride, bool logarithm = false) {
+  constexpr int64_t kMostRows = 12;
+  for (int64_t count; rows > 0; rows -= count, from += count * stride, to += count * stride) {
+    count = Min(rows, length > 512 ? 1 : kMostRows);
+    float largest[kMostRows], sums[kMostRows];
+    for (int64_t r = 0; r < count; ++r) largest[r] = ReduceRow<LargestOf>(from + r * stride, length);
+    for (int64_t r = 0; r < count; ++r) {
+      MapRow(from + r * stride, to + r * stride, length, [top = largest[r]](Vec x) { return Exp(x - top); });
+    }
+    for (int64_t r = 0; r < count; ++r) sums[r] = ReduceRow<SumOf>(to + r * stride, length);
+    for (int64_t r = 0; r < count; ++r) {
+      float* const row = to + r * stride;
+      if (logarithm) {
+        MapRow(from + r * stride, row, length,
+               [top = largest[r], log = Log(Splat(sums[r]))](Vec x) { return x - top - log; });
       } else {
-        map(to, [scale = 1 / sum](Vec x) { return x * scale; });
+        MapRow(row, row, length, [scale = 1 / sums[r]](Vec x) { return x * scale; });
       }
     }
+  }
+}
+
+void Softmax(const SoftmaxParameters& p, void* const* operands, const Threads& threads) {
+  ParallelRanges(threads, p.rows, p.task_rows, [&](int64_t first, int64_t last) {
+    SoftmaxRows(static_cast<const float*>(operands[0]) + first * p.length,
+                static_cast<float*>(operands[1]) + first * p.length, last - first, p.length, p.length, p.logarithm);
   });
 }
 

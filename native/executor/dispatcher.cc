@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <mutex>
 
 #include "host/trace.h"
 
@@ -26,20 +25,20 @@ void Finish(KernelFrame& frame, Values& results, Ref<Error> error) {
 }  // namespace
 
 bool Dispatcher::RunDirectly(const Operands& operands, std::span<Value> results, Request& request) const {
-  if (!direct_) return false;
-  direct::Call call{{}, results, *request.host->allocator, direct_option_};
+  if (!options.direct) return false;
+  direct::Call call{{}, results, *request.host->allocator, options.direct_option};
   for (size_t i = 0; i < operands.size(); ++i) {
     call.inputs.push_back(operands.tensor(i));
     if (!call.inputs.back()) return false;
   }
   const auto start = request.profile ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
-  const trace::Scope scope(trace::kDefaultLevel, &label_);
+  const trace::Scope scope(trace::kDefaultLevel, &options.label);
   try {
-    if (!direct_(call)) return false;
+    if (!options.direct(call)) return false;
   } catch (const std::bad_alloc&) {
     return false;
   }
-  if (request.profile) request.profile->Record(label_, 0, start);
+  if (request.profile) request.profile->Record(options.label, 0, start);
   return true;
 }
 
@@ -48,13 +47,13 @@ bool Dispatcher::MakeKey(const Operands& operands, Key& key) const {
   for (size_t i = 0; i < operands.size(); ++i) {
     const Tensor* input = operands.tensor(i);
     if (!input) return false;
-    key.push_back(input->constant_id);
+    key.push_back(options.bakes_constants ? input->constant_id : 0);
     key.push_back(input->meta.dtype + (input->meta.shape.size() << 8));
     for (int64_t size : input->meta.shape) key.push_back(size);
   }
-  for (uint32_t index : shape_inputs) {
+  for (uint32_t index : options.shape_inputs) {
     const Tensor& input = *operands.tensor(index);
-    const size_t bytes = input.constant_id ? 0 : input.meta.ByteSize();
+    const size_t bytes = input.meta.ByteSize();
     for (size_t at = 0; at < bytes; at += sizeof(int64_t)) {
       int64_t word = 0;
       std::memcpy(&word, input.buffer->data() + at, std::min(sizeof word, bytes - at));
@@ -65,25 +64,16 @@ bool Dispatcher::MakeKey(const Operands& operands, Key& key) const {
 }
 
 Ref<Dispatcher::Entry> Dispatcher::Find(const Key& key) {
-  std::lock_guard guard(lock_);
-  const auto found = std::ranges::find_if(entries_, [&](const Ref<Entry>& entry) { return entry->key == key; });
-  if (found == entries_.end()) return {};
-  hits.fetch_add(1, std::memory_order_relaxed);
-  std::rotate(entries_.begin(), found, found + 1);
-  return entries_.front();
+  Ref<Entry> entry = options.cache->Find(key);
+  if (entry) hits.fetch_add(1, std::memory_order_relaxed);
+  return entry;
 }
 
 Ref<Dispatcher::Entry> Dispatcher::Add(const Key& key, const Operands& operands, Ref<Error>& error, Request& request) {
   misses.fetch_add(1, std::memory_order_relaxed);
   Ref<Entry> entry = Make<Entry>(key);
   if ((error = Describe(operands, *entry, request))) return {};
-  Ref<Entry> evicted;  // dropped after the lock, because that may take the GIL
-  std::lock_guard guard(lock_);
-  if (entries_.size() == kMaxPlans) {
-    evicted = std::move(entries_.back());
-    entries_.pop_back();
-  }
-  entries_.insert(entries_.begin(), entry);
+  options.cache->Add(entry);
   return entry;
 }
 
@@ -116,13 +106,14 @@ bool Dispatcher::Run(const Operands& operands, std::span<Value> results, Ref<Err
 }
 
 void Dispatcher::RunKernel(KernelFrame& frame) {
+  Dispatcher& dispatcher = *frame.attribute(0).As<Dispatcher>();
   Operands operands;
+  operands.label = &dispatcher.options.label;
   Gather(frame, operands);
   Values results(frame.kernel->result_count);
   Ref<Error> error;
   Request& request = frame.caller.request;
-  frame.yielded =
-      !frame.attribute(0).As<Dispatcher>()->Run(operands, results, error, request, request.MayEnterPython());
+  frame.yielded = !dispatcher.Run(operands, results, error, request, request.MayEnterPython());
   if (!frame.yielded) Finish(frame, results, std::move(error));
 }
 

@@ -81,11 +81,12 @@ Ref<Error> Plan::Run(const Operands& operands, std::span<Value> results, Request
       pointers.push_back(operand ? buffer_of(operand->space)->data() + operand->offset : nullptr);
     }
     pointers.push_back(&failure);
-    const trace::Scope scope(trace::kDefaultLevel, &step.label);
+    const std::string& label = operands.label ? *operands.label : step.label;
+    const trace::Scope scope(trace::kDefaultLevel, &label);
     const auto start = request.profile ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
     step.run(step.parameters.data(), pointers.data(), threads);
-    if (request.profile) request.profile->Record(step.label, step.flops, start);
-    if (failure.code) error = ErrorOf(failure, is_region ? step.label : step.label.substr(0, step.label.find(' ')));
+    if (request.profile) request.profile->Record(label, step.flops, start);
+    if (failure.code) error = ErrorOf(failure, is_region ? label : label.substr(0, label.find(' ')));
   }
   if (arena) arenas->Return(std::move(arena));
   return request.IsCancelled() ? Ref<Error>::Share(request.cancellation().As<Error>()) : error;

@@ -34,6 +34,7 @@ struct Operands {
 
   SmallVector<const Value*, 8> values;
   SmallVector<bool, 8> spare;
+  const std::string* label = nullptr;  // of this use of the op, whose plan may have been made for another
 };
 
 struct Plan : Object {

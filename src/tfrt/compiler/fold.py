@@ -45,6 +45,8 @@ def fold_constants(block: Block, memo: Memo, arguments: Sequence[Meta] = ()) -> 
 def _unchanged_input(name: str, inputs: Sequence[Meta], results: Sequence[Meta]) -> int | None:
     """The position of the input that the op's result is, if the op does nothing."""
     candidates = [0] if name in _IDLE_IF_UNCHANGED else []
+    if name == "Transpose" and inputs[1].array.tolist() == list(range(inputs[0].rank)):
+        candidates = [0]
     if name == "Mul" and inputs[0].dtype.kind != "c":
         candidates = [
             1 - i for i, factor in enumerate(inputs) if factor.value is not None and (factor.value == 1).all()

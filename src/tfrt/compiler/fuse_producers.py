@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Sequence
 
-from tfrt import dtypes
 from tfrt.compiler import graph
 from tfrt.compiler.prune import prune
-from tfrt.corert.meta import Meta
+from tfrt.compiler.rewriting import Edits, Metas, Replacement, is_float32
 from tfrt.ir.attributes import from_python
 from tfrt.ir.core import Block, Operation, Value
 from tfrt.ops.fused import ACTIVATIONS
 
-_PRODUCERS = ("tf.Conv2D", "tf.DepthwiseConv2dNative", "tf.MatMul")
-_Metas = Mapping[Value, Meta]
+_PRODUCERS = ("tf.Conv2D", "tf.DepthwiseConv2dNative", "tf.MatMul", "tf.Conv2DBackpropInput")
+_RESHAPES = ("Reshape", "Squeeze", "ExpandDims")
 
 
-def _is_float32_nhwc(operation: Operation, metas: _Metas) -> bool:
-    result = metas.get(operation.results[0])
-    is_float32 = result is not None and result.dtype is dtypes.FLOAT32
-    return is_float32 and graph.attributes_of(operation).get("data_format", "NHWC") == "NHWC"
+def _is_float32_nhwc(operation: Operation, metas: Metas) -> bool:
+    return is_float32(operation, metas) and graph.attributes_of(operation).get("data_format", "NHWC") == "NHWC"
 
 
-def fuse_padding(block: Block, metas: _Metas) -> None:
+def fuse_padding(block: Block, metas: Metas) -> None:
     for operation in block.operations:
         if operation.name not in ("tf.Conv2D", "tf.DepthwiseConv2dNative", "tf.MaxPool"):
             continue
@@ -54,54 +52,49 @@ def fuse_padding(block: Block, metas: _Metas) -> None:
     prune(block)
 
 
-def fuse_swish(block: Block, metas: _Metas) -> None:
-    """x * sigmoid(x) uses x twice. As one op, it can be a producer's activation."""
-    edits = {}
-    for operation in block.operations:
-        if operation.name != "tf.Mul" or not _is_float32_nhwc(operation, metas):
-            continue
-        for x, gate in (operation.operands, operation.operands[::-1]):
-            if gate.owner and gate.owner.name == "tf.Sigmoid" and gate.owner.operands[0] is x:
-                edits[operation] = [graph.take_results(graph.make_op("_Swish", [x], operation.location), operation)]
-    graph.splice(block, edits)
-    prune(block)
-
-
-def fuse_epilogues(block: Block, metas: _Metas) -> None:
-    users, edits = graph.users_of(block), dict[Operation, Sequence[Operation]]()
+def fuse_epilogues(block: Block, metas: Metas) -> None:
+    users, edits = graph.users_of(block), Edits()
     # Backwards, so that of two producers that meet in a sum, the later one takes it.
     for producer in reversed(block.operations):
         if producer.name not in _PRODUCERS or not _is_float32_nhwc(producer, metas):
             continue
-        chain, names, extras = [producer], list[str](), list[Value]()
+        chain, steps, shape = [producer], dict[str, list[Value]](), metas[producer.results[0]].shape
         while (user := graph.sole_user(chain[-1].results[0], users)) and user not in edits:
             others = [operand for operand in user.operands if operand is not chain[-1].results[0]]
-            name = _epilogue_step(user, names, metas)
-            if name is None or (name == "BiasAdd" and others != user.operands[1:]):
+            name = _epilogue_step(user, others, shape[-1], metas)
+            if name == "BiasAdd" and name in steps and metas[others[0]].size == metas[user.results[0]].size:
+                name = "Add"  # a single row can be either
+            if name is None or name in steps or (name == "Add" and producer.name == "tf.Conv2DBackpropInput"):
                 break
             chain.append(user)
-            names.append(name)
-            extras += others
-        if not names:
+            steps |= {name: others} if name else {}
+            if name in ACTIVATIONS:
+                break
+        if not steps:
             continue
+        names = [name for name in ("BiasAdd", "Add", *ACTIVATIONS) if name in steps]
         attributes = graph.attributes_of(producer) | {"fused_ops": names}
         attributes.pop("data_format", None)
         if "LeakyRelu" in names:
             attributes["leakyrelu_alpha"] = float(graph.attributes_of(chain[-1])["alpha"])
-        name = "_Fused" + producer.name.removeprefix("tf.")
-        fused = graph.make_op(name, [*producer.operands, *extras], producer.location, **attributes)
-        edits |= {**dict.fromkeys(chain, ()), chain[-1]: [graph.take_results(fused, chain[-1])]}
+        new = Replacement(metas, producer.location)
+        extras = [new.reshaped(v, shape if name == "Add" else shape[-1:]) for name in names for v in steps[name]]
+        new.add("_Fused" + producer.name.removeprefix("tf."), *producer.operands, *extras, **attributes)
+        edits |= {**dict.fromkeys(chain, ()), chain[-1]: new.in_place_of(chain[-1])}
     graph.splice(block, edits)
 
 
-def _epilogue_step(operation: Operation, before: Sequence[str], metas: _Metas) -> str | None:
-    """The name under which the operation can follow the steps `before`."""
+def _epilogue_step(operation: Operation, others: Sequence[Value], columns: int, metas: Metas) -> str | None:
+    """Its name in the epilogue of a producer of that many columns. `others` are its operands from elsewhere."""
     name = operation.name.removeprefix("tf.")
-    if name not in ("BiasAdd", "Add", "AddV2", *ACTIVATIONS) or not _is_float32_nhwc(operation, metas):
+    if name not in (*_RESHAPES, "BiasAdd", "Add", "AddV2", *ACTIVATIONS) or not _is_float32_nhwc(operation, metas):
         return None
-    if name == "BiasAdd":
-        return None if before else name
-    if name in ACTIVATIONS:
-        return None if before and before[-1] in ACTIVATIONS else name
-    same_shapes = metas[operation.operands[0]].shape == metas[operation.operands[1]].shape
-    return "Add" if same_shapes and list(before) in ([], ["BiasAdd"]) else None
+    if name in (*_RESHAPES, *ACTIVATIONS):
+        return "" if name in _RESHAPES else name
+    result, added = metas[operation.results[0]], metas[others[0]]
+    if any(metas[value].size != result.size for value in operation.operands if value is not others[0]):
+        return None
+    sizes = tuple(itertools.dropwhile(lambda size: size == 1, added.shape))
+    if added.size == columns and sizes == result.shape[result.rank - len(sizes) :]:
+        return "BiasAdd"
+    return "Add" if added.size == result.size else None

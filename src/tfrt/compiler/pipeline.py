@@ -12,11 +12,15 @@ from tfrt.compiler.batch_norm import fold_batch_norm
 from tfrt.compiler.control_flow import blocks_within, bypass_unchanged
 from tfrt.compiler.dense_lists import densify_lists
 from tfrt.compiler.fold import Memo, fold_constants
+from tfrt.compiler.fuse_activations import expand_powers, fuse_activations
+from tfrt.compiler.fuse_attention import fuse_attention
 from tfrt.compiler.fuse_elementwise import fuse_elementwise
-from tfrt.compiler.fuse_producers import fuse_epilogues, fuse_padding, fuse_swish
+from tfrt.compiler.fuse_producers import fuse_epilogues, fuse_padding
 from tfrt.compiler.inline import inline_calls, remove_unused_functions
 from tfrt.compiler.lowering import lower, separate_results
+from tfrt.compiler.products import flatten_products, hoist_products
 from tfrt.compiler.regions import form_regions
+from tfrt.compiler.strides import raise_strides
 from tfrt.compiler.variables import drop_unused_variables, freeze_variables
 from tfrt.corert.meta import Meta
 from tfrt.host.kernels import Environment
@@ -25,6 +29,18 @@ from tfrt.ir.core import Operation, functions_of, make_module
 
 # The lists of one recurrent layer give the shapes that those of the next need.
 _MOST_LIST_ROUNDS = 32
+# Larger patterns come before the passes that would take them apart.
+_REWRITES = (
+    hoist_products,
+    fuse_attention,
+    flatten_products,
+    expand_powers,
+    fuse_activations,
+    fuse_padding,
+    raise_strides,
+    fuse_epilogues,
+    fuse_elementwise,
+)
 
 
 def flatten(module: Operation) -> None:
@@ -60,8 +76,8 @@ def specialize(function: Operation, arguments: Sequence[Meta], environment: Envi
             break
         metas = fold_constants(body, memo, arguments)
     for block in blocks_within(body):
-        for fuse in (fuse_padding, fuse_swish, fuse_epilogues, fuse_elementwise):
-            fuse(block, metas)
+        for rewrite in _REWRITES:
+            rewrite(block, metas)
     separate_results(body)
     for operation in body.operations:
         if operation.name == "tf.Identity" and operation.operands[0] in metas:

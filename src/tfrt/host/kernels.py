@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from tfrt import _native
 from tfrt.ir import registry
@@ -20,6 +21,7 @@ class Environment:
     plans: Sequence[_native.Value] = ()
     threads: int = 1
     arenas: _native.ArenaPool = field(default_factory=_native.ArenaPool)
+    plan_caches: WeakValueDictionary[str, _native.PlanCache] = field(default_factory=WeakValueDictionary)
 
 
 class Site(NamedTuple):

@@ -15,8 +15,10 @@ Shapes = tuple[Ints, ...]
 
 MAX_FORMS = 16
 _MAX_COUNTED_SHAPES = 1024
-# Once the cache is full, a shape must come this often to evict a form, so that many shapes cannot make it churn.
-_CALLS_TO_EVICT = 64
+# Specialising costs as much as many runs gain. So a shape must come this often, unless there is room for it and it is
+# one of only a few that are in use.
+_MANY_CALLS = 64
+_FEW_SHAPES = 8
 
 
 @dataclass(slots=True)
@@ -26,13 +28,14 @@ class _Form:
 
 
 class Forms:
-    """A shape is specialised when it comes a second time. Callers never wait for each other's specialising."""
+    """A shape is specialised when it recurs. Callers never wait for each other's specialising."""
 
     def __init__(self, generic: _native.Function, specialize: Callable[[Shapes], _native.Function]) -> None:
         self._generic = generic
         self._specialize = specialize
         self._forms: dict[Shapes, _Form] = {}
         self._counts: dict[Shapes, int] = {}
+        self._misses = 0  # the sum of the counts
         self._clock = itertools.count()
         self._lock = threading.Lock()
 
@@ -47,9 +50,11 @@ class Forms:
             return self._generic
         try:
             if len(self._counts) == _MAX_COUNTED_SHAPES:
-                self._counts.clear()
+                self._counts, self._misses = {}, 0
             self._counts[shapes] = self._counts.get(shapes, 0) + 1
-            is_due = self._counts[shapes] >= (2 if len(self._forms) < MAX_FORMS else _CALLS_TO_EVICT)
+            self._misses += 1
+            is_common = len(self._forms) < MAX_FORMS and self._counts[shapes] * _FEW_SHAPES >= self._misses
+            is_due = self._counts[shapes] >= (2 if is_common else _MANY_CALLS)
             return self.add(shapes) if is_due else self._generic
         finally:
             self._lock.release()
@@ -58,6 +63,7 @@ class Forms:
         function = self._specialize(shapes)
         if len(self._forms) == MAX_FORMS:
             del self._forms[min(self._forms, key=lambda key: self._forms[key].last_used)]
-            self._counts.clear()
+            self._counts, self._misses = {}, 0
+        self._misses -= self._counts.pop(shapes, 0)
         self._forms[shapes] = _Form(function, next(self._clock))
         return function

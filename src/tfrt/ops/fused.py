@@ -5,18 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from tfrt.corert.meta import Array, Ints, Meta
+import numpy as np
+
+from tfrt.corert.meta import Array, Ints, Meta, normalize_axis
 from tfrt.corert.registry import OpDef, find_op, op
 from tfrt.errors import Error
 from tfrt.ops import convolution, linalg, normalization
 from tfrt.ops.convolution import NO_DILATION
+from tfrt.ops.elementwise import unary
 
 T = TypeVar("T", bound=Meta | Array)
 Strings: TypeAlias = tuple[str, ...]
 # Each step is an op's name, the numbers of its operands and LeakyRelu's alpha. Inputs are numbered first, then steps.
 Program: TypeAlias = tuple[tuple[bytes, Ints, float], ...]
 
-ACTIVATIONS = ("Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Sigmoid", "Tanh", "_Swish")
+ACTIVATIONS = ("Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Sigmoid", "Tanh", "_Swish", "_Gelu", "_TanhGelu")
+# Each reduces the last axis, and keeps it.
+ROW_REDUCTIONS = {"_RowSum": "Sum", "_RowMean": "Mean", "_RowMax": "Max"}
 _Apply = Callable[[OpDef, Sequence[Any], Mapping[str, Any]], Sequence[Any] | None]
 
 
@@ -42,6 +47,43 @@ def _run_program(apply: _Apply, inputs: Sequence[T], program: Program) -> T:
 @op("_FusedElementwise", lambda inputs, program: _run_program(OpDef.infer, inputs, program), kinds="f")
 def fused_elementwise(inputs: list[Array], *, program: Program) -> Array:
     return _run_program(OpDef.evaluate, inputs, program)
+
+
+def reduces_whole_rows(program: Program, inputs: Sequence[Meta], length: int) -> bool:
+    """Whether every reduction in a valid program is over rows of that length, and not over ones that are broadcast."""
+    lengths = [meta.shape[-1] if meta.rank else 1 for meta in inputs]
+    for name, operands, _ in program:
+        lengths.append(max(lengths[number] for number in operands))
+        if name.decode() in ROW_REDUCTIONS:
+            if lengths[-1] != length:
+                return False
+            lengths[-1] = 1
+    return True
+
+
+def _evaluate(name: str, *inputs: Array, **attributes: Any) -> Array:
+    definition = find_op(name)
+    assert definition is not None
+    return definition.evaluate(inputs, definition.bind_attributes(attributes))[0]
+
+
+def _row_metadata(x: Meta) -> Meta:
+    normalize_axis(-1, x.rank)
+    return Meta(x.dtype, (*x.shape[:-1], 1))
+
+
+def _row_reduction(name: str, reduction: str) -> None:
+    @op(name, _row_metadata, kinds="f")
+    def compute(x: Array) -> Array:
+        return _evaluate(reduction, x, np.array(-1), keep_dims=True)
+
+
+for _name, _reduction in ROW_REDUCTIONS.items():
+    _row_reduction(_name, _reduction)
+
+unary("_Cube", "f", lambda x: x * x * x)
+unary("_Gelu", "f", lambda x: 0.5 * x * _evaluate("Erfc", np.asarray(x * -(0.5**0.5))))
+unary("_TanhGelu", "f", lambda x: x / (1 + np.exp(-((8 / np.pi) ** 0.5) * (x + 0.044715 * x * x * x))))
 
 
 def split_epilogue(fused_ops: Strings, args: Sequence[T]) -> tuple[T | None, T | None, str | None]:
@@ -121,6 +163,42 @@ def _fused_convolution(name: str, metadata: Callable[..., Meta], convolve: Calla
 
 _fused_convolution("_FusedConv2D", convolution.conv_metadata, convolution.conv2d)
 _fused_convolution("_FusedDepthwiseConv2dNative", convolution.depthwise_metadata, convolution.depthwise_conv2d)
+
+
+def _transposed_metadata(
+    input_sizes: Meta,
+    filter: Meta,
+    input: Meta,
+    args: list[Meta],
+    *,
+    fused_ops: Strings,
+    leakyrelu_alpha: float,
+    **geometry: Any,
+) -> Meta:
+    definition = find_op("Conv2DBackpropInput")
+    assert definition is not None
+    products = definition.infer([input_sizes, filter, input], definition.bind_attributes(geometry))
+    assert products is not None
+    return _epilogue(OpDef.infer, products[0], args, fused_ops, leakyrelu_alpha)
+
+
+@op("_FusedConv2DBackpropInput", _transposed_metadata, shape_inputs=("input_sizes",), widens=True)
+def fused_transposed_convolution(
+    input_sizes: Array,
+    filter: Array,
+    input: Array,
+    args: list[Array],
+    *,
+    strides: Ints,
+    padding: str,
+    explicit_paddings: Ints = (),
+    dilations: Ints = NO_DILATION,
+    fused_ops: Strings = (),
+    leakyrelu_alpha: float = 0.2,
+) -> Array:
+    geometry = {"strides": strides, "padding": padding, "explicit_paddings": explicit_paddings, "dilations": dilations}
+    product = _evaluate("Conv2DBackpropInput", input_sizes, filter, input, **geometry)
+    return _epilogue(OpDef.evaluate, product, args, fused_ops, leakyrelu_alpha)
 
 
 def _batch_norm_steps(side_inputs: Sequence[object], activation_mode: str) -> Strings:

@@ -86,7 +86,7 @@ def explicit_terms(equation: str, shapes: list[Ints]) -> tuple[list[str], str]:
     return terms, result.replace("...", batch)
 
 
-def _einsum_metadata(inputs: list[Meta], *, equation: str) -> Meta:
+def einsum_metadata(inputs: list[Meta], *, equation: str) -> Meta:
     terms, result = explicit_terms(equation, [tensor.shape for tensor in inputs])
     sizes: dict[str, int] = {}
     for term, tensor in zip(terms, inputs, strict=True):
@@ -100,6 +100,6 @@ def _einsum_metadata(inputs: list[Meta], *, equation: str) -> Meta:
     return Meta(common_dtype(*inputs), tuple(sizes[label] for label in result))
 
 
-@op("Einsum", _einsum_metadata, kinds="iufc", widens=True)
+@op("Einsum", einsum_metadata, kinds="iufc", widens=True)
 def einsum(inputs: list[Array], *, equation: str) -> Array:
     return np.asarray(np.einsum(equation.replace(" ", ""), *inputs, optimize=True))

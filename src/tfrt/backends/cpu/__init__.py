@@ -1,3 +1,14 @@
 """Planners: they turn an op and its input shapes into steps for the native CPU primitives."""
 
-from tfrt.backends.cpu import copies, elementwise, gemm, images, reductions, rows, typed, windows  # noqa: F401
+from tfrt.backends.cpu import (  # noqa: F401
+    attention,
+    convolutions,
+    copies,
+    elementwise,
+    gemm,
+    images,
+    reductions,
+    rows,
+    typed,
+    windows,
+)

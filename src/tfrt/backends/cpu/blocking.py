@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -35,6 +36,7 @@ def _even_part(total: int, most: int, multiple: int = 1) -> int:
     return math.ceil(total / math.ceil(total / max(most, 1)) / multiple) * multiple
 
 
+@functools.lru_cache(maxsize=256)
 def choose_blocking(
     *, groups: int, rows: int, taps: int, depth: int, columns: int, row_footprint: int, panel_columns: int, threads: int
 ) -> Blocking:

@@ -9,7 +9,7 @@ from typing import Any
 from tfrt import _native, dtypes
 from tfrt.backends.cpu.collectives import plan_collective
 from tfrt.backends.cpu.direct import choose_kernel
-from tfrt.backends.cpu.plan import MetaRow, PlanBuilder, has_planner, meta_row
+from tfrt.backends.cpu.plan import MetaRow, PlanBuilder, bakes_constants, has_planner, meta_row
 from tfrt.corert.meta import Meta
 from tfrt.corert.registry import OpDef, all_ops
 from tfrt.host.kernels import Environment
@@ -18,6 +18,16 @@ from tfrt.ops.shape import SHAPE_READERS
 # Past these, an op takes about 100 us, ten times what it costs to hand it to another thread.
 _COSTLY_PLAN = 4_000_000
 _COSTLY_ELEMENTS = 100_000
+_UNSHARED_PLANS = 32
+_INPUT_SHAPES = 256  # about how many a model keeps its plans for
+
+
+def _plan_cache(definition: OpDef, attributes: Mapping[str, Any], environment: Environment) -> _native.PlanCache:
+    """A model's layers repeat their shapes, so a new input shape needs few new plans if they share them."""
+    if not (environment.weights and definition.is_builtin and has_planner(definition.name)):
+        return _native.PlanCache(_UNSHARED_PLANS, 0)
+    cache = _native.PlanCache(_INPUT_SHAPES, _INPUT_SHAPES if bakes_constants(definition.name) else _INPUT_SHAPES // 4)
+    return environment.plan_caches.setdefault(f"{definition.name} {attributes}", cache)
 
 
 class _OpSite:
@@ -28,6 +38,7 @@ class _OpSite:
         self._attributes = attributes
         self._environment = environment
         self._label = label
+        self.plans = _plan_cache(definition, attributes, environment)
 
     def describe(self, given: Sequence[tuple[Any, ...]]) -> tuple[_native.Value | None, list[MetaRow], bool]:
         """The plan, the results' metadata and whether the op is costly. An input is (value,) or (dtype code, shape)."""
@@ -59,7 +70,9 @@ def make_dispatcher(
     site = _OpSite(definition, attributes, environment, label)
     return _native.build_dispatcher(
         site,
+        site.plans,
         definition.shape_input_indices(input_count, attributes),
+        bakes_constants(definition.name),
         label,
         "NumPy" if definition.is_builtin else "Python",
         *choose_kernel(definition.name, attributes),

@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tfrt.backends.cpu import parameters
 from tfrt.backends.cpu.parameters import Function, Opcode
 from tfrt.backends.cpu.plan import Declined, PlanBuilder, View, planner
 from tfrt.backends.cpu.strides import broadcast_strides, collapse
-from tfrt.corert.meta import Meta
+from tfrt.corert.meta import Ints, Meta
 from tfrt.ops.elementwise import SELU_ALPHA, SELU_SCALE, channel_axis
-from tfrt.ops.fused import Program
+from tfrt.ops.fused import ROW_REDUCTIONS, Program, reduces_whole_rows
 
-_BLOCK = 512  # the primitive works on this many elements at a time
+_BLOCK = 768  # the primitive works on about this many elements at a time
 _FUNCTIONS: dict[str | None, tuple[float, ...]] = {
     None: (Opcode.CLAMP, -math.inf, math.inf),
     "Relu": (Opcode.CLAMP, 0, math.inf),
@@ -35,6 +36,9 @@ _FUNCTIONS: dict[str | None, tuple[float, ...]] = {
     "Tanh": (Opcode.TANH,),
     "Erf": (Opcode.ERF,),
     "Erfc": (Opcode.ERFC,),
+    "_Cube": (Opcode.CUBE,),
+    "_Gelu": (Opcode.GELU,),
+    "_TanhGelu": (Opcode.TANH_GELU,),
     "Add": (Opcode.ADD,),
     "AddV2": (Opcode.ADD,),
     "Sub": (Opcode.SUBTRACT,),
@@ -54,36 +58,94 @@ def function_of(name: str | None, alpha: float = 0) -> Function:
     return Function(Opcode.LEAKY_RELU, alpha) if name == "LeakyRelu" else Function(*_FUNCTIONS[name])
 
 
-def _assign_registers(program: Program, input_count: int) -> list[parameters.Instruction]:
-    last_use = {number: index for index, (_, operands, _) in enumerate(program) for number in operands}
+class _Step(NamedTuple):
+    function: Function
+    operands: Ints
+    per_row: bool  # whether its result is one value for each row
+
+
+def _steps(program: Program, inputs: Sequence[View], length: int) -> list[_Step]:
+    """The program, with a step that spreads a row's value wherever that meets the row's elements."""
+    count, steps = len(inputs), list[_Step]()
+    numbers, spread = list(range(count)), dict[int, int]()
+
+    def add(function: Function, operands: Ints, per_row: bool) -> int:
+        steps.append(_Step(function, operands, per_row))
+        return count + len(steps) - 1
+
+    def is_per_row(number: int) -> bool:
+        return number >= count and steps[number - count].per_row
+
+    def whole(number: int) -> int:
+        if is_per_row(number) and number not in spread:
+            spread[number] = add(Function(Opcode.SPREAD), (number,), False)
+        return spread.get(number, number)
+
+    for encoded, given, alpha in program:
+        name, operands = encoded.decode(), [numbers[number] for number in given]
+        varying = [number for number in operands if number >= count or inputs[number].size > 1]
+        if name in ROW_REDUCTIONS:
+            if is_per_row(operands[0]):
+                raise Declined
+            opcode = Opcode.ROW_MAXIMUM if name == "_RowMax" else Opcode.ROW_SUM
+            numbers.append(add(Function(opcode, length if name == "_RowMean" else 1), tuple(operands), True))
+        elif varying and all(map(is_per_row, varying)):
+            numbers.append(add(function_of(name, alpha), tuple(operands), True))
+        else:
+            numbers.append(add(function_of(name, alpha), tuple(map(whole, operands)), False))
+    if steps[-1].per_row or len(steps) > parameters.MAX_INSTRUCTIONS:
+        raise Declined
+    return steps
+
+
+def _assign_registers(steps: Sequence[_Step], input_count: int) -> list[parameters.Instruction]:
+    last_use = {number: index for index, step in enumerate(steps) for number in step.operands}
     registers, free = list(range(input_count)), list(range(parameters.MAX_REGISTERS - 1, input_count - 1, -1))
     instructions = []
-    for index, (name, operands, alpha) in enumerate(program):
-        free += [registers[number] for number in set(operands) if number >= input_count and last_use[number] == index]
-        if not free:
+    for index, (function, operands, per_row) in enumerate(steps):
+        spent = [registers[number] for number in set(operands) if number >= input_count and last_use[number] == index]
+        # Only a step that goes element by element can work in place.
+        free = free + spent if function.opcode < Opcode.ROW_SUM else spent + free
+        if len(free) <= len(spent) * (function.opcode >= Opcode.ROW_SUM):
             raise Declined
         registers.append(free.pop())
         sources = registers[operands[0]], registers[operands[-1]]
-        instructions.append(parameters.Instruction(function_of(name.decode(), alpha), registers[-1], *sources))
+        instructions.append(parameters.Instruction(function, registers[-1], *sources, per_row))
     return instructions
+
+
+def _period(shape: Ints, strides: Ints) -> int:
+    """After how many elements of the result a broadcast input repeats."""
+    return next((math.prod(shape[axis:]) for axis, stride in enumerate(strides) if stride), 1)
 
 
 @planner("_FusedElementwise")
 def run_program(plan: PlanBuilder, result: Meta, inputs: Sequence[View], *, program: Program) -> View:
-    if len(inputs) > parameters.MAX_INPUTS or not 0 < len(program) <= parameters.MAX_INSTRUCTIONS:
-        raise Declined
     read = {number for _, operands, _ in program for number in operands}
-    if len(read) != len(inputs) + len(program) - 1:
-        raise Declined  # something does not lead to the result, and so may not broadcast to it
+    # What does not lead to the result may not broadcast to it.
+    if len(inputs) > parameters.MAX_INPUTS or not program or len(read) != len(inputs) + len(program) - 1:
+        raise Declined
+    has_rows = any(name.decode() in ROW_REDUCTIONS for name, _, _ in program)
+    length = unit = result.shape[-1] if has_rows else 1
+    if length > parameters.MAX_BLOCK or (has_rows and not reduces_whole_rows(program, inputs, length)):
+        raise Declined
     shape, strides = collapse(result.shape, [broadcast_strides(view.shape, result.shape) for view in inputs])
+    periods, steps = [_period(shape, each) for each in strides], _steps(program, inputs, length)
+    for period in (*periods, 16):
+        if period < result.size and math.lcm(unit, period) <= parameters.MAX_BLOCK:
+            unit = math.lcm(unit, period)
+    size = unit * max(1, (parameters.MAX_BLOCK if has_rows else _BLOCK) // unit)
     block = parameters.Elementwise(
         rank=len(shape),
         shape=shape,
         input_count=len(inputs),
         strides=tuple(strides),
-        instruction_count=len(program),
-        instructions=tuple(_assign_registers(program, len(inputs))),
-        task_elements=_BLOCK * plan.task_size(-(-result.size // _BLOCK), _BLOCK * len(program)),
+        repeats=tuple(size % period == 0 for period in periods),
+        instruction_count=len(steps),
+        instructions=tuple(_assign_registers(steps, len(inputs))),
+        row_length=length,
+        block=size,
+        task_elements=size * plan.task_size(-(-result.size // size), size * len(steps)),
     )
     output = plan.temporary(result)
     whole = [view for view in inputs if view.size == result.size]

@@ -1,4 +1,4 @@
-"""Planners for matrix products and convolutions, which share one primitive."""
+"""Planners for matrix products, whose primitive convolutions share."""
 
 from __future__ import annotations
 
@@ -16,10 +16,7 @@ from tfrt.backends.cpu.strides import broadcast_strides
 from tfrt.corert.meta import Ints, Meta
 from tfrt.ops.fused import Strings, split_epilogue
 from tfrt.ops.linalg import explicit_terms
-from tfrt.ops.windows import Axis, window_axes
-
-# With fewer channels than this, a tap is too short a run for the inner loop.
-_FEW_CHANNELS = 16
+from tfrt.ops.windows import Axis
 
 
 class Epilogue(NamedTuple):
@@ -37,7 +34,7 @@ def _plain_axis(size: int) -> Axis:
     return Axis(size, size, 1, 1, 1, 0, 0)
 
 
-def _multiply(
+def multiply(
     plan: PlanBuilder,
     result: Meta,
     input: View,
@@ -64,7 +61,9 @@ def _multiply(
         height=height[:6], width=width[:6], activation=epilogue.activation, **layout, **blocking._asdict()
     )
     bias = epilogue.bias and packing.pad_bias(plan, epilogue.bias, groups)
-    zeros = plan.constant(np.zeros(depth, np.float32)) if any(axis.before or axis.after for axis in axes) else None
+    zeros = (
+        plan.constant(np.zeros(depth, np.float32)) if any(axis.before > 0 or axis.after > 0 for axis in axes) else None
+    )
     # Sums that take several blocks are kept in the output meanwhile, so only a single block can overwrite the residual.
     in_place = (blocking.block_taps, blocking.block_depth) == (taps, depth)
     spare = (
@@ -96,7 +95,7 @@ def _matrix_product(
     packed = packing.pack(
         plan, b, (groups, depth, columns), (depth * columns, *((1, depth) if flips[1] else (columns, 1)))
     )
-    return _multiply(
+    return multiply(
         plan,
         result,
         a,
@@ -115,7 +114,7 @@ def _matrix_product(
     )
 
 
-@planner("MatMul", "_FusedMatMul")
+@planner("MatMul", "_FusedMatMul", bakes=True)
 def _matmul(
     plan: PlanBuilder,
     result: Meta,
@@ -130,12 +129,12 @@ def _matmul(
     return _matrix_product(plan, result, a, b, (transpose_a, transpose_b), Epilogue.of(args, **fused))
 
 
-@planner("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
+@planner("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", bakes=True)
 def _batch_matmul(plan: PlanBuilder, result: Meta, x: View, y: View, *, adj_x: bool, adj_y: bool, **_: object) -> View:
     return _matrix_product(plan, result, x, y, (adj_x, adj_y), Epilogue.of())
 
 
-@planner("Einsum")
+@planner("Einsum", bakes=True)
 def _einsum(plan: PlanBuilder, result: Meta, inputs: list[View], *, equation: str) -> View:
     """Two inputs are transposed into batches of matrices, if each label is on exactly two sides or on all three."""
     terms, out = explicit_terms(equation, [view.shape for view in inputs])
@@ -164,53 +163,4 @@ def _einsum(plan: PlanBuilder, result: Meta, inputs: list[View], *, equation: st
     order = batch + rows + columns
     return copies.transposed(
         plan, product.reshaped(tuple(sizes[label] for label in order)), list(map(order.index, out))
-    )
-
-
-def filter_geometry(
-    input: View,
-    filter: View,
-    args: Sequence[View],
-    *,
-    data_format: str = "NHWC",
-    fused_ops: Strings = (),
-    leakyrelu_alpha: float = 0,
-    **geometry: Any,
-) -> tuple[tuple[Axis, Axis], Epilogue]:
-    if data_format != "NHWC":
-        raise Declined
-    axes = window_axes(input.shape, filter.shape[:2], data_format=data_format, **geometry)
-    return axes, Epilogue.of(args, fused_ops, leakyrelu_alpha)
-
-
-@planner("Conv2D", "_FusedConv2D")
-def _conv2d(
-    plan: PlanBuilder, result: Meta, input: View, filter: View, args: Sequence[View] = (), **attributes: Any
-) -> View:
-    (height, width), epilogue = filter_geometry(input, filter, args, **attributes)
-    channels, (depth, count) = input.shape[3], filter.shape[2:]
-    groups = channels // depth
-    columns = count // groups
-    packed = packing.pack(plan, filter, (groups, filter.size // count, columns), (columns, count, 1))
-    is_padded = width.before or width.after
-    if groups == 1 and width.dilation == 1 and (channels < _FEW_CHANNELS or not is_padded):
-        # Without padding at the sides, a row of taps is one contiguous run of the input.
-        input = copies.padded(plan, input, [(0, 0), (0, 0), (width.before, width.after), (0, 0)])
-        depth, width = depth * width.taps, Axis(input.shape[2], width.output, 1, width.stride, 1, 0, 0)
-    return _multiply(
-        plan,
-        result,
-        input,
-        packed,
-        epilogue,
-        (height, width),
-        batch=input.shape[0],
-        pixel_stride=channels,
-        depth=depth,
-        columns=columns,
-        output_stride=count,
-        groups=groups,
-        group_input_stride=depth,
-        group_weight_stride=packed.size // groups,
-        group_output_stride=columns,
     )

@@ -7,7 +7,7 @@ import enum
 from typing import Any
 
 MAX_RANK, MAX_INPUTS, MAX_INSTRUCTIONS, MAX_REGISTERS = 8, 12, 32, 24
-TILE_ROWS, MAX_ROW_POINTERS = 6, 4096
+TILE_ROWS, MAX_ROW_POINTERS, MAX_BLOCK, MAX_RUN_TAPS = 6, 4096, 1280, 7
 
 _Int = ctypes.c_int64
 _Dims = _Int * MAX_RANK
@@ -34,6 +34,9 @@ class Opcode(enum.IntEnum):
     TANH = enum.auto()
     ERF = enum.auto()
     ERFC = enum.auto()
+    CUBE = enum.auto()
+    GELU = enum.auto()
+    TANH_GELU = enum.auto()
     ADD = enum.auto()  # the first with two operands
     SUBTRACT = enum.auto()
     MULTIPLY = enum.auto()
@@ -41,6 +44,9 @@ class Opcode(enum.IntEnum):
     MAXIMUM = enum.auto()
     MINIMUM = enum.auto()
     SQUARED_DIFFERENCE = enum.auto()
+    ROW_SUM = enum.auto()  # divided by a; the first that works on whole rows
+    ROW_MAXIMUM = enum.auto()
+    SPREAD = enum.auto()  # repeats each row's value along it
 
 
 class Function(ctypes.Structure):
@@ -70,6 +76,36 @@ class Conv(ctypes.Structure):
     )
 
 
+class Scratch(ctypes.Structure):
+    """An operand with room for `slots` tasks at a time, of `size` floats each."""
+
+    _fields_ = _ints("slots", "size")
+
+
+class Winograd(ctypes.Structure):
+    _fields_ = (
+        *_ints("batch"),
+        ("height", Axis),
+        ("width", Axis),
+        *_ints("depth", "columns", "point_stride"),  # the last is between the points of a transformed input tile
+        *_ints("blocks", "parts", "prefetch"),  # a task is one block of the tiles and one part of the panels
+        ("scratch", Scratch),
+        ("activation", Function),
+    )
+
+
+class Attention(ctypes.Structure):
+    _fields_ = (
+        *_ints("outer", "heads", "queries", "keys", "depth", "columns"),
+        # Along the outer axis, the heads and the rows.
+        *((f"{name}_strides", _Int * 3) for name in ("query", "key", "value", "mask", "output")),
+        *_ints("mask_selects", "parts", "block_rows", "score_stride"),  # a task is one part of a head's queries
+        ("scratch", Scratch),
+        ("scale", ctypes.c_float),
+        ("fill", ctypes.c_float),
+    )
+
+
 class Window(ctypes.Structure):
     _fields_ = (
         *_ints("batch"),
@@ -81,7 +117,7 @@ class Window(ctypes.Structure):
 
 
 class Instruction(ctypes.Structure):
-    _fields_ = (("function", Function), *_ints("result", "left", "right"))
+    _fields_ = (("function", Function), *_ints("result", "left", "right", "per_row"))
 
 
 class Elementwise(ctypes.Structure):
@@ -90,9 +126,10 @@ class Elementwise(ctypes.Structure):
         ("shape", _Dims),
         ("input_count", _Int),
         ("strides", _Dims * MAX_INPUTS),  # 0 along the axes where an input is broadcast
+        ("repeats", _Int * MAX_INPUTS),  # whether an input is the same in every block
         ("instruction_count", _Int),
         ("instructions", Instruction * MAX_INSTRUCTIONS),
-        ("task_elements", _Int),
+        *_ints("row_length", "block", "task_elements"),  # each is a multiple of the one before
     )
 
 

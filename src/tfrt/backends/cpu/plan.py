@@ -8,18 +8,17 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from tfrt import _native, dtypes
-from tfrt.backends.cpu import instruction_sets
+from tfrt.backends.cpu import instruction_sets, parameters
 from tfrt.backends.cpu.arena import Arena
 from tfrt.backends.cpu.derived import derive
 from tfrt.corert.meta import Array, Ints, Meta
 from tfrt.corert.registry import OpDef
+from tfrt.host.context import default_host
 
 F = TypeVar("F", bound=Callable[..., Any])
 MetaRow = tuple[int, int, Ints]
@@ -28,6 +27,7 @@ MetaRow = tuple[int, int, Ints]
 _SMALLEST_TASK = 16384
 _TASKS_PER_THREAD = 8
 _FLOPS_PER_BYTE = 2
+_MOST_SLOTS = 64
 HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
 
 
@@ -96,6 +96,24 @@ class PlanBuilder:
     def constant(self, array: Array) -> View:
         return View(dtypes.from_numpy(array.dtype), array.shape, array, buffer=Buffer(array.nbytes, array))
 
+    def scratch(self, tasks: int, floats: int) -> tuple[parameters.Scratch, View]:
+        """Memory for each task that is under way. It is an output of its step."""
+        slots, size = min(self.threads, tasks, _MOST_SLOTS), math.ceil(floats / 16) * 16
+        return parameters.Scratch(slots, size), self.temporary(Meta(dtypes.FLOAT32, (slots, size)))
+
+    def precompute(self, source: View, recipe: Hashable, add_steps: Callable[[PlanBuilder, View], View]) -> View:
+        """Steps that copy `source` into another form. Those for a constant run now, and only once for each `recipe`."""
+        if source.value is None:
+            return add_steps(self, source)
+
+        def run(array: Array) -> Array:
+            builder = PlanBuilder(self.threads)
+            result = add_steps(builder, builder.input(Meta(source.dtype, source.shape)))
+            request = _native.Request(default_host(), _native.Resources(), self.threads)
+            return _native.run_plan(builder.finish([result], _native.ArenaPool()), request, array)
+
+        return self.constant(derive(source.value, (recipe, self.instruction_set), run))
+
     def task_size(self, items: int, item_cost: float) -> int:
         """How many items a thread should take at a time. The cost is in elements moved."""
         return max(math.ceil(_SMALLEST_TASK / item_cost), math.ceil(items / (self.threads * _TASKS_PER_THREAD)))
@@ -103,7 +121,7 @@ class PlanBuilder:
     def emit(
         self,
         primitive: str,
-        parameters: ctypes.Structure | bytes,
+        block: ctypes.Structure | bytes,
         operands: Sequence[View | Address | None],
         flops: float = 0,
         may_overwrite: Sequence[View] = (),
@@ -115,7 +133,7 @@ class PlanBuilder:
             address and (address.view.buffer, address.element * address.view.dtype.size) for address in addresses
         ]
         spare = [view.buffer for view in may_overwrite]
-        self._steps.append(_Step(primitive, bytes(parameters), located, output_count, spare, self._label, flops))
+        self._steps.append(_Step(primitive, bytes(block), located, output_count, spare, self._label, flops))
 
     def cost(self) -> float:
         """Of the steps so far, in floating-point operations or their like."""
@@ -158,9 +176,7 @@ class PlanBuilder:
         """16-bit floats are computed in float32, and rounded once."""
         if view.dtype not in HALVES:
             return view
-        if view.value is None:
-            return self._cast(view, dtypes.FLOAT32)
-        return self.constant(derive(view.value, "widened", lambda array: array.astype(np.float32)))
+        return self.precompute(view, "widened", lambda plan, source: plan._cast(source, dtypes.FLOAT32))
 
     def finish(self, outputs: Sequence[View], arenas: _native.ArenaPool, is_region: bool = False) -> _native.Value:
         # The native plan numbers its spaces: the arena, the inputs, the outputs, the constants.
@@ -221,16 +237,18 @@ def meta_row(meta: Meta) -> MetaRow:
 
 _planners: dict[str, list[tuple[Callable[..., View | Sequence[View]], bool, bool]]] = {}
 _checks_data: set[str] = set()
+_bakes: set[str] = set()
 
 
 def planner(
-    *names: str, any_dtype: bool = False, any_size: bool = False, checks_data: bool = False
+    *names: str, any_dtype: bool = False, any_size: bool = False, checks_data: bool = False, bakes: bool = False
 ) -> Callable[[F], F]:
     """Registers a planner. An op may have several, and those for float32 are tried first.
 
     It sees only float32 unless `any_dtype` is set, and no empty tensor unless `any_size` is. An op with empty results
-    takes no steps at all, unless it `checks_data`.
+    takes no steps at all, unless it `checks_data`. One that `bakes` gains by knowing the values of constants.
     """
+    _bakes.update(names if bakes else ())
     _checks_data.update(names if checks_data else ())
 
     def register(function: F) -> F:
@@ -244,3 +262,7 @@ def planner(
 
 def has_planner(name: str) -> bool:
     return name in _planners
+
+
+def bakes_constants(name: str) -> bool:
+    return name in _bakes

@@ -1,50 +1,51 @@
-"""Planners for depthwise convolution and pooling."""
+"""Planners for windows that slide over each channel: pooling, and depthwise convolution."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tfrt.backends.cpu import copies, parameters
-from tfrt.backends.cpu.gemm import Epilogue, filter_geometry
+from tfrt.backends.cpu.gemm import Epilogue
 from tfrt.backends.cpu.plan import Declined, PlanBuilder, View, planner
 from tfrt.corert.meta import Meta
 from tfrt.ops.convolution import pool_axes
 from tfrt.ops.windows import Axis
 
 
-def _slide(
-    primitive: str,
-    plan: PlanBuilder,
-    result: Meta,
-    input: View,
-    weights: View | None,
-    axes: tuple[Axis, Axis],
-    epilogue: Epilogue,
-) -> View:
-    (batch, height, width, channels), taps = result.shape, axes[0].taps * axes[1].taps
-    task_rows = plan.task_size(batch * height, width * channels * taps / 2)
-    block = parameters.Window(batch, axes[0][:6], axes[1][:6], channels, task_rows, epilogue.activation)
-    output, flops = plan.temporary(result), result.size * taps * (2 if weights else 1)
-    plan.emit(primitive, block, [input, weights, epilogue.bias, epilogue.residual, output], flops)
-    return output
+def _window(plan: PlanBuilder, result: Meta, axes: tuple[Axis, Axis], epilogue: Epilogue) -> parameters.Window:
+    batch, height, width, channels = result.shape
+    task_rows = plan.task_size(batch * height, width * channels * axes[0].taps * axes[1].taps / 2)
+    return parameters.Window(batch, axes[0][:6], axes[1][:6], channels, task_rows, epilogue.activation)
 
 
-@planner("DepthwiseConv2dNative", "_FusedDepthwiseConv2dNative")
-def _depthwise(
-    plan: PlanBuilder, result: Meta, input: View, filter: View, args: Sequence[View] = (), **attributes: Any
+def depthwise(
+    plan: PlanBuilder, result: Meta, input: View, filter: View, axes: tuple[Axis, Axis], epilogue: Epilogue
 ) -> View:
-    axes, epilogue = filter_geometry(input, filter, args, **attributes)
+    (height, width), channels = axes, result.shape[3]
     # Repeating each channel turns a depth multiplier into more channels.
-    repeated = copies.gathered(plan, input, (input.size, filter.shape[3]), (1, 0))
-    return _slide("depthwise", plan, result, repeated, filter, axes, epilogue)
+    repeated = copies.gathered(plan, input, (input.size, channels // input.shape[3]), (1, 0))
+    in_runs = width.taps in (3, 5, 7) and width.stride <= 2 and height.taps <= parameters.MAX_RUN_TAPS
+    in_runs &= height.dilation == width.dilation == 1
+    zeros, output = [plan.constant(np.zeros(channels, np.float32))] * in_runs, plan.temporary(result)
+    plan.emit(
+        "depthwise_runs" if in_runs else "depthwise",
+        _window(plan, result, axes, epilogue),
+        [repeated, filter, epilogue.bias, epilogue.residual, *zeros, output],
+        2 * result.size * height.taps * width.taps,
+    )
+    return output
 
 
 def _pool(primitive: str, plan: PlanBuilder, result: Meta, input: View, **attributes: Any) -> View:
     if attributes["data_format"] != "NHWC" or attributes["ksize"][3] > 1:
         raise Declined
-    return _slide(primitive, plan, result, input, None, pool_axes(input.shape, **attributes), Epilogue.of())
+    axes, output = pool_axes(input.shape, **attributes), plan.temporary(result)
+    flops = result.size * axes[0].taps * axes[1].taps
+    plan.emit(primitive, _window(plan, result, axes, Epilogue.of()), [input, None, None, None, output], flops)
+    return output
 
 
 planner("MaxPool")(functools.partial(_pool, "max_pool"))

@@ -1,0 +1,145 @@
+"""Planners for convolutions: plain, grouped, depthwise and transposed."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from tfrt.backends.cpu import copies, packing, windows, winograd
+from tfrt.backends.cpu.gemm import Epilogue, multiply
+from tfrt.backends.cpu.plan import Address, Declined, PlanBuilder, View, planner
+from tfrt.backends.cpu.strides import dense_strides
+from tfrt.corert.meta import Meta
+from tfrt.ops.fused import Strings
+from tfrt.ops.windows import Axis, window_axes
+
+# With fewer channels than this, a tap is too short a run for the inner loop.
+_FEW_CHANNELS = 16
+
+
+def _axes(input: Meta, filter: Meta, *, data_format: str = "NHWC", **geometry: Any) -> tuple[Axis, Axis]:
+    if data_format != "NHWC":
+        raise Declined
+    return window_axes(input.shape, filter.shape[:2], data_format=data_format, **geometry)
+
+
+def _directly(
+    plan: PlanBuilder, result: Meta, input: View, packed: View, axes: tuple[Axis, Axis], epilogue: Epilogue
+) -> View:
+    (height, width), channels, groups = axes, input.shape[3], packed.shape[0]
+    depth, columns = channels // groups, result.shape[3] // groups
+    is_padded = width.before or width.after
+    if groups == 1 and width.dilation == 1 and min(width[5:]) >= 0 and (channels < _FEW_CHANNELS or not is_padded):
+        # Without padding at the sides, a row of taps is one contiguous run of the input.
+        input = copies.padded(plan, input, [(0, 0), (0, 0), (width.before, width.after), (0, 0)])
+        depth, width = depth * width.taps, Axis(input.shape[2], width.output, 1, width.stride, 1, 0, 0)
+    return multiply(
+        plan,
+        result,
+        input,
+        packed,
+        epilogue,
+        (height, width),
+        batch=input.shape[0],
+        pixel_stride=channels,
+        depth=depth,
+        columns=columns,
+        output_stride=result.shape[3],
+        groups=groups,
+        group_input_stride=depth,
+        group_weight_stride=packed.size // groups,
+        group_output_stride=columns,
+    )
+
+
+@planner("Conv2D", "_FusedConv2D", bakes=True)
+def _conv2d(
+    plan: PlanBuilder,
+    result: Meta,
+    input: View,
+    filter: View,
+    args: Sequence[View] = (),
+    *,
+    fused_ops: Strings = (),
+    leakyrelu_alpha: float = 0,
+    **geometry: Any,
+) -> View:
+    axes, epilogue = _axes(input, filter, **geometry), Epilogue.of(args, fused_ops, leakyrelu_alpha)
+    depth, count = filter.shape[2:]
+    groups = input.shape[3] // depth
+    if depth == 1 and groups > 1:
+        return windows.depthwise(plan, result, input, filter, axes, epilogue)
+    if output := winograd.convolve(plan, result, input, filter, axes, epilogue):
+        return output
+    packed = packing.pack(plan, filter, (groups, filter.size // count, count // groups), (count // groups, count, 1))
+    return _directly(plan, result, input, packed, axes, epilogue)
+
+
+@planner("DepthwiseConv2dNative", "_FusedDepthwiseConv2dNative")
+def _depthwise(
+    plan: PlanBuilder,
+    result: Meta,
+    input: View,
+    filter: View,
+    args: Sequence[View] = (),
+    *,
+    fused_ops: Strings = (),
+    leakyrelu_alpha: float = 0,
+    **geometry: Any,
+) -> View:
+    epilogue = Epilogue.of(args, fused_ops, leakyrelu_alpha)
+    return windows.depthwise(plan, result, input, filter, _axes(input, filter, **geometry), epilogue)
+
+
+def _phase(axis: Axis, offset: int) -> tuple[Axis, int]:
+    """Every stride-th place of a transposed convolution, from `offset`, is a plain one: its axis, and its first tap."""
+    shift, lowest = divmod(offset + axis.before, axis.stride)
+    taps, count = len(range(lowest, axis.taps, axis.stride)), len(range(offset, axis.input, axis.stride))
+    before = taps - 1 - shift
+    return Axis(axis.output, count, taps, 1, 1, before, count + shift - axis.output), lowest + (taps - 1) * axis.stride
+
+
+def _pack_phase(plan: PlanBuilder, filter: View, axes: Sequence[Axis], firsts: Sequence[int]) -> View:
+    """Its taps run backwards, and its inputs are the filter's outputs."""
+    (columns, depth), (row, tap, _, _) = filter.shape[2:], dense_strides(filter.shape)
+    shape = *(first // axis.stride + 1 for axis, first in zip(axes, firsts, strict=True)), depth, columns
+    strides, corner = (-axes[0].stride * row, -axes[1].stride * tap, 1, depth), firsts[0] * row + firsts[1] * tap
+
+    def pack(plan: PlanBuilder, filter: View) -> View:
+        taps = copies.gathered(plan, filter, shape, strides, corner)
+        return packing.in_panels(plan, taps, (1, taps.size // columns, columns), (0, columns, 1))
+
+    return plan.precompute(filter, (shape, strides, corner), pack)
+
+
+@planner("Conv2DBackpropInput", "_FusedConv2DBackpropInput", bakes=True)
+def _transposed(
+    plan: PlanBuilder,
+    result: Meta,
+    sizes: View,
+    filter: View,
+    input: View,
+    args: Sequence[View] = (),
+    *,
+    fused_ops: Strings = (),
+    leakyrelu_alpha: float = 0,
+    **geometry: Any,
+) -> View:
+    axes, epilogue = _axes(result, filter, **geometry), Epilogue.of(args, fused_ops, leakyrelu_alpha)
+    is_plain = all(axis.dilation == 1 and axis.stride <= min(axis.taps, axis.input, 8) for axis in axes)
+    if not is_plain or filter.shape[2] != result.shape[3] or epilogue.residual:
+        raise Declined
+    output, (image, line, pixel, _) = plan.temporary(result), dense_strides(result.shape)
+    for y, x in itertools.product(*(range(axis.stride) for axis in axes)):
+        (height, top), (width, left) = _phase(axes[0], y), _phase(axes[1], x)
+        meta = Meta(result.dtype, (result.shape[0], height.output, width.output, pixel))
+        part = _directly(plan, meta, input, _pack_phase(plan, filter, axes, (top, left)), (height, width), epilogue)
+        if part.shape == result.shape:
+            return part
+        target, strides = (
+            Address(output, y * line + x * pixel),
+            (image, axes[0].stride * line, axes[1].stride * pixel, 1),
+        )
+        copies.copy(plan, part.shape, Address(part, 0), dense_strides(part.shape), target, strides)
+    return output

@@ -27,6 +27,7 @@ test-wide: $(VENV)/extra-test
 
 # The files that follow from the op registry.
 generated: $(VENV)/installed
+	$(BIN)/python -m tfrt.corert.op_index_writer > src/tfrt/corert/op_index.txt
 	$(BIN)/python -m tfrt.eager.stubs > src/tfrt/raw_ops.pyi
 	$(BIN)/python -m tfrt.eager.reference > docs/ops.md
 
@@ -40,6 +41,7 @@ lint: $(VENV)/extra-lint
 bench: $(VENV)/extra-bench
 	$(PIP) --no-deps openvino  # without its telemetry package
 	$(BIN)/python benchmarks/race.py
+	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/tools.py
 	$(BIN)/python benchmarks/eager.py
 	$(BIN)/python benchmarks/all_reduce.py

@@ -1,4 +1,7 @@
+import atexit
 import os
+import shutil
+import tempfile
 
 import hypothesis
 import pytest
@@ -8,6 +11,10 @@ from tfrt.backends.cpu import instruction_sets
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # oneDNN's kernels drop NaNs and skip checks that TensorFlow's own make, so the plain ones are the oracle.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+# Set here, and not in a fixture, so that nothing loaded during collection touches the user's own cache.
+os.environ["TFRT_CACHE_DIR"] = tempfile.mkdtemp(prefix="tfrt-test-cache-")
+os.environ.pop("TFRT_CACHE_SIZE", None)
+atexit.register(shutil.rmtree, os.environ["TFRT_CACHE_DIR"], ignore_errors=True)
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)

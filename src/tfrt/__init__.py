@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import time
 from typing import TYPE_CHECKING
 
 from tfrt.errors import Code, Error
@@ -49,6 +50,8 @@ __all__ = [
     "while_loop",
     "write_btf",
 ]
+
+_IMPORTED_AT = time.time()  # the compilation cache distrusts code that has changed since
 
 # Imported on first use, so that the command-line tools and `import tfrt` start quickly.
 _SUBPACKAGES = ("distributed", "extend", "metrics", "raw_ops", "testing")

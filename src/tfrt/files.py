@@ -4,19 +4,48 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import contextvars
 import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from tfrt.errors import Error, from_os_error
+from tfrt.errors import Code, Error, from_os_error
 
 StrPath = str | os.PathLike[str]
+Reads = list[tuple[str, bytes | None]]
+
+_reads: contextvars.ContextVar[Reads | None] = contextvars.ContextVar("reads", default=None)
+
+
+@contextlib.contextmanager
+def recording_reads() -> Iterator[Reads]:
+    """Lists each file that this thread opens, and again with its bytes if it is read whole."""
+    reads: Reads = []
+    token = _reads.set(reads)
+    try:
+        yield reads
+    finally:
+        _reads.reset(token)
+
+
+def _record(path: StrPath, data: bytes | None) -> None:
+    if (reads := _reads.get()) is not None:
+        reads.append((os.fspath(path), data))
+
+
+def refuse_special(path: str) -> None:
+    """Opening a pipe can wait for ever, and a device can have no end."""
+    if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):
+        raise Error(
+            f"cannot read '{path}': it must be a regular file, but is a pipe or device", Code.FAILED_PRECONDITION
+        )
 
 
 @contextlib.contextmanager
 def reading(path: StrPath) -> Iterator[BinaryIO]:
     if "\0" in os.fspath(path):
         raise Error(f"cannot read {os.fspath(path)!r}: a path cannot hold a zero byte")
+    _record(path, None)
     try:
         with open(path, "rb") as file:
             yield file
@@ -26,7 +55,9 @@ def reading(path: StrPath) -> Iterator[BinaryIO]:
 
 def read_bytes(path: StrPath) -> bytes:
     with reading(path) as file:
-        return file.read()
+        data = file.read()
+    _record(path, data)
+    return data
 
 
 def decode_text(data: bytes) -> str:

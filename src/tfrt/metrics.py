@@ -23,11 +23,15 @@ class _Collector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from _run_metrics()
         plan_hits, plan_misses, allocated, freed = _native.counters()
-        forms = run_counts.form_lookups
-        for name, of_plans, of_forms in (("hits", plan_hits, forms["hit"]), ("misses", plan_misses, forms["miss"])):
+        lookups = {
+            "plan": {"hit": plan_hits, "miss": plan_misses},
+            "form": run_counts.form_lookups,
+            "compilation": run_counts.compilation_lookups,
+        }
+        for name, outcome in (("hits", "hit"), ("misses", "miss")):
             family = CounterMetricFamily(f"tfrt_cache_{name}", f"Cache {name}.", labels=["cache"])
-            family.add_metric(["plan"], of_plans)
-            family.add_metric(["form"], of_forms)
+            for cache, counts in lookups.items():
+                family.add_metric([cache], counts[outcome])
             yield family
         yield GaugeMetricFamily("tfrt_allocated_bytes", "Tensor memory that the runtime holds.", allocated - freed)
         yield CounterMetricFamily("tfrt_allocation_bytes", "Tensor memory that the runtime has ever taken.", allocated)

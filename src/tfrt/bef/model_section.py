@@ -8,25 +8,22 @@ from __future__ import annotations
 import json
 import math
 import mmap
-import os
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
-import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
 from tfrt import dtypes
+from tfrt.bef.images import ALIGNMENT, crc32c
 from tfrt.bef.layout import Section, corrupt, section_header
-from tfrt.bef.reader import BefFile, split_sections
+from tfrt.bef.reader import split_sections
 from tfrt.errors import Code, Error
 
 VERSION = 1
-ALIGNMENT = 64
 _MAGIC = b"TFRM"
 _HEADER = struct.Struct("<4sIQQI")  # magic, version, program size, manifest size, checksum of program and manifest
-_CHUNK = 1 << 20
 
 
 class StoredSpec(NamedTuple):
@@ -60,13 +57,6 @@ class CompiledModel(NamedTuple):
     signatures: Mapping[str, SignatureSpec]
 
 
-def crc32c(data: bytes | memoryview | NDArray[np.uint8], start: int = 0) -> int:
-    view = memoryview(data)  # type: ignore[arg-type]
-    for at in range(0, len(view), _CHUNK):
-        start = google_crc32c.extend(start, bytes(view[at : at + _CHUNK]))
-    return start
-
-
 def _encode(weight: NDArray[Any]) -> memoryview:
     if weight.dtype.kind != "O":
         return weight.reshape(-1).view(np.uint8).data
@@ -79,7 +69,8 @@ def _specs_to_json(specs: Mapping[str, StoredSpec]) -> list[Any]:
     ]
 
 
-def write_model(model: CompiledModel, file: BinaryIO) -> None:
+def model_parts(model: CompiledModel) -> list[bytes | memoryview]:
+    """The bytes of its file, in pieces, so that the weights need not be copied."""
     blobs, entries, offset = list(map(_encode, model.weights)), [], 0
     for weight, blob in zip(model.weights, blobs, strict=True):
         dtype = dtypes.from_numpy(weight.dtype).name
@@ -94,13 +85,15 @@ def write_model(model: CompiledModel, file: BinaryIO) -> None:
     manifest = json.dumps({"signatures": signatures, "weights": entries}).encode()
     manifest += b" " * (-(_HEADER.size + len(manifest)) % ALIGNMENT)
     head = _HEADER.pack(_MAGIC, VERSION, len(model.program), len(manifest), crc32c(manifest, crc32c(model.program)))
-    file.write(
-        model.program + section_header(Section.MODEL, len(head) + len(manifest) + offset, ALIGNMENT, len(model.program))
-    )
-    file.write(head + manifest)
+    start = section_header(Section.MODEL, len(head) + len(manifest) + offset, ALIGNMENT, len(model.program))
+    parts: list[bytes | memoryview] = [model.program, start, head, manifest]
     for blob in blobs:
-        file.write(blob)
-        file.write(bytes(-len(blob) % ALIGNMENT))
+        parts += blob, bytes(-len(blob) % ALIGNMENT)
+    return parts
+
+
+def write_model(model: CompiledModel, file: BinaryIO) -> None:
+    file.writelines(model_parts(model))
 
 
 def has_model_section(file: BinaryIO) -> bool:
@@ -111,17 +104,9 @@ def has_model_section(file: BinaryIO) -> bool:
         return True
 
 
-def read_image(file: BinaryIO) -> memoryview:
-    """The whole file, at an aligned address. It is not mapped, so overwriting it cannot disturb a loaded model."""
-    size = os.fstat(file.fileno()).st_size
-    memory = np.empty(size + ALIGNMENT, np.uint8)
-    image = memory[-memory.ctypes.data % ALIGNMENT :][:size].data
-    return image[: file.readinto(image)]  # type: ignore[attr-defined]
-
-
-def read_model(image: memoryview, bef: BefFile) -> CompiledModel:
-    """`bef` is the image, parsed. The weights are views of the image."""
-    section = bef.sections.get(Section.MODEL)
+def read_model(image: memoryview, are_weights_checked: bool = False) -> CompiledModel:
+    """The weights are views of the image. Their checksums are skipped if the caller has checked the whole of it."""
+    section = split_sections(image).get(Section.MODEL)
     if section is None:
         raise Error("it is a program without a model's signatures and weights; open programs with tfrt.load_program")
     if len(section) < _HEADER.size or section[:4] != _MAGIC:
@@ -136,7 +121,7 @@ def read_model(image: memoryview, bef: BefFile) -> CompiledModel:
         parsed, data = json.loads(manifest), section[_HEADER.size + manifest_size :]
         if sum(entry["size"] for entry in parsed["weights"]) > len(data):
             raise ValueError("the weights overlap")
-        weights = [_decode(index, entry, data) for index, entry in enumerate(parsed["weights"])]
+        weights = [_decode(index, entry, data, are_weights_checked) for index, entry in enumerate(parsed["weights"])]
         signatures = {
             name: SignatureSpec(
                 str(spec["function"]),
@@ -164,9 +149,9 @@ def _specs_from_json(entries: list[Any]) -> dict[str, StoredSpec]:
     }
 
 
-def _decode(index: int, entry: Any, data: memoryview) -> NDArray[Any]:
+def _decode(index: int, entry: Any, data: memoryview, is_checked: bool) -> NDArray[Any]:
     blob, dtype, shape = data[entry["offset"] :][: entry["size"]], dtypes.BY_NAME[entry["dtype"]], entry["shape"]
-    if entry["size"] < 0 or len(blob) != entry["size"] or crc32c(blob) != entry["crc32c"]:
+    if entry["size"] < 0 or len(blob) != entry["size"] or not (is_checked or crc32c(blob) == entry["crc32c"]):
         raise corrupt(f"weight {index} does not match its checksum")
     if dtype is not dtypes.STRING:
         return np.frombuffer(blob, dtype.numpy).reshape(shape)

@@ -111,9 +111,13 @@ def show(path: str, tags: str | None, fetches: tuple[str, ...]) -> int:
 def compile(path: str, tags: str | None, fetches: tuple[str, ...], output: str) -> None:
     """Compile a model to one .bef file, which runs on any CPU without the model's folder."""
     from tfrt.bef.model_section import write_model
-    from tfrt.model.loading import compile_model
+    from tfrt.model.compiling import compile_model
+    from tfrt.model.loading import find_source
+    from tfrt.model.progress import Progress
 
-    compiled = compile_model(path, tags, fetches or None)
+    progress = Progress(path)
+    with progress.shown():
+        compiled = compile_model(find_source(path, tags, fetches or None), progress)
     with files.writing(output) as file:
         write_model(compiled, file)
 
@@ -156,6 +160,16 @@ def bench(
             model.run(inputs, signature)
     if profile:
         print_profile(model, inputs, signature)
+
+
+@commands.command()
+@click.argument("action", type=click.Choice(["show", "clear"]), default="show")
+@click.option("--clear", is_flag=True, help="The same as the action clear.")
+def cache(action: str, clear: bool) -> None:
+    """Show or clear the compilation cache. TFRT_CACHE_DIR moves it, and TFRT_CACHE_SIZE bounds it; 0 is off."""
+    from tfrt.cli.cache import manage_cache
+
+    manage_cache(clear or action == "clear")
 
 
 @commands.command(context_settings={"allow_interspersed_args": False})

@@ -14,7 +14,9 @@ from tfrt.compiler import graph
 from tfrt.corert.registry import find_op
 from tfrt.corert.spec import shape_text
 from tfrt.kernels.model import PREFIX
-from tfrt.model.loading import compile_imported, compile_model, import_model
+from tfrt.model.compiling import compile_imported, compile_model, import_model
+from tfrt.model.loading import find_source
+from tfrt.model.progress import Progress
 
 
 def _print_problems(where: str, problems: Sequence[str]) -> None:
@@ -48,13 +50,15 @@ def _print_ops(kernels: Iterable[str]) -> None:
 
 def show_model(path: files.StrPath, tags: str | None, outputs: Sequence[str] | None) -> int:
     """The exit status is 1 if any signature cannot run."""
-    imported = import_model(path, tags, outputs)
+    source = find_source(path, tags, outputs)
+    imported, progress = import_model(source), Progress(source.file)
     if imported is not None and not imported.can_run():
         for name, signature in imported.signatures.items():
             _print_signature(name, signature)
         _print_problems("in its initializer", imported.initializer_problems)
         return 1
-    compiled = compile_model(path) if imported is None else compile_imported(imported)
+    with progress.shown():
+        compiled = compile_model(source, progress) if imported is None else compile_imported(imported, progress)
     bef = BefFile(compiled.program)
     functions = {function.name: function for function in bef.functions}
     for name, signature in compiled.signatures.items():

@@ -12,10 +12,13 @@ among several outputs has `output_lengths`, and both its functions return a list
 from __future__ import annotations
 
 import enum
+import functools
 import importlib
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -90,6 +93,7 @@ class OpDef:
     is_builtin: bool = True
     is_collective: bool = False  # whether all replicas take part, and so must call it in one order
     device: str = "CPU"
+    module: str = ""  # the one whose import registers it
     private: tuple[str, ...] = ()  # attributes that only the importer sets
     length_attributes: tuple[str, ...] = ("N",)  # those in which TensorFlow gives the length of each list input
     inputs: list[str] = field(init=False)
@@ -227,8 +231,8 @@ def _is_half(value: Array) -> bool:
 
 
 _ops: dict[str, OpDef] = {}
-# Upper packages, which register their ops when imported.
-_LIBRARIES = ("tfrt.ops", "tfrt.distributed.system_ops")
+# Upper packages and modules, which register their ops when imported.
+_FAMILIES, _SYSTEM_OPS = "tfrt.ops", "tfrt.distributed.system_ops"
 
 
 def op(name: str, metadata: Callable[..., Meta | Sequence[Meta]] | None, **options: Any) -> Callable[[F], F]:
@@ -237,16 +241,60 @@ def op(name: str, metadata: Callable[..., Meta | Sequence[Meta]] | None, **optio
     def register(compute: F) -> F:
         if name in (_ops if options.get("is_builtin", True) else all_ops()):
             raise Error(f"an op named '{name}' is registered already", Code.ALREADY_EXISTS)
-        _ops[name] = OpDef(name, compute, metadata, **options)
+        _ops[name] = OpDef(name, compute, metadata, module=_module_being_imported(), **options)
         return compute
 
     return register
 
 
+def _module_being_imported() -> str:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__"))
+
+
+@functools.cache
+def _index() -> dict[str, str]:
+    """Each op's module, from `make generated`. It only saves time: an op that it lacks is still found."""
+    with open(os.path.join(os.path.dirname(__file__), "op_index.txt"), encoding="ascii") as file:
+        return dict(line.split() for line in file)
+
+
+@functools.cache
+def _import_all() -> None:
+    import pkgutil
+
+    for family in pkgutil.iter_modules(importlib.import_module(_FAMILIES).__path__):
+        importlib.import_module(f"{_FAMILIES}.{family.name}")
+    importlib.import_module(_SYSTEM_OPS)
+
+
+class _AllOps(Mapping[str, OpDef]):
+    """Looking up one op imports only its own module."""
+
+    def __getitem__(self, name: str) -> OpDef:
+        if name not in _ops and name in _index():
+            importlib.import_module(_index()[name])
+        if name not in _ops:
+            _import_all()
+        return _ops[name]
+
+    def __iter__(self) -> Iterator[str]:
+        _import_all()
+        return iter(list(_ops))
+
+    def __len__(self) -> int:
+        _import_all()
+        return len(_ops)
+
+
 def all_ops() -> Mapping[str, OpDef]:
-    for module in _LIBRARIES:
-        importlib.import_module(module)
-    return _ops
+    return _AllOps()
+
+
+def custom_op_names() -> list[str]:
+    return [definition.name for definition in list(_ops.values()) if not definition.is_builtin]
 
 
 def find_op(name: str) -> OpDef | None:

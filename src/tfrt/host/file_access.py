@@ -31,6 +31,13 @@ def is_within(path: str, folder: str) -> bool:
     return os.path.commonpath([os.path.realpath(path), os.path.realpath(folder)]) == os.path.realpath(folder)
 
 
+def asset_files(model_folder: str, allowed_folders: Sequence[str]) -> list[str]:
+    """Special files are left out, and so are links that lead anywhere but to these folders."""
+    walk = os.walk(os.path.join(model_folder, "assets"))
+    paths = filter(os.path.isfile, sorted(os.path.join(parent, name) for parent, _, names in walk for name in names))
+    return [path for path in paths if any(is_within(path, folder) for folder in (model_folder, *allowed_folders))]
+
+
 def _permitted(request: _native.Request, path: bytes, verb: str) -> str:
     access, name = request.resources.get(RESOURCE_NAME), os.fsdecode(path)
     if access is not None and not access.allows(name):

@@ -52,6 +52,8 @@ class RunCounts:
 by_signature: dict[tuple[str, str], RunCounts] = {}
 # Whether a run found a form specialised for its shapes.
 form_lookups = {"hit": 0, "miss": 0}
+# Whether a load found its model in the compilation cache.
+compilation_lookups = {"hit": 0, "miss": 0}
 
 
 def counts_for(model: str, signature: str) -> RunCounts:

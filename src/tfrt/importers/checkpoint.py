@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from tfrt import dtypes, files
+from tfrt.bef.images import crc32c
 from tfrt.bef.layout import Cursor
-from tfrt.bef.model_section import crc32c, split_strings
+from tfrt.bef.model_section import split_strings
 from tfrt.corert.meta import Array
 from tfrt.errors import Code, Error
 from tfrt.importers import protos, slices
@@ -23,6 +24,7 @@ class Checkpoint:
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
         self._index = f"{prefix}.index"
+        files.refuse_special(self._index)
         self._entries = read_table(files.read_bytes(self._index), self._index)
         header = protos.parse("BundleHeader", self._entries.get(b"", b""), f"the header of '{self._index}'")
         if header.endianness:
@@ -81,6 +83,7 @@ def _within(part: Sequence[range], whole: Sequence[range]) -> Any:
 
 
 def _read_range(path: str, offset: int, size: int, complaint: str) -> Array:
+    files.refuse_special(path)
     with files.reading(path) as file:
         available = os.fstat(file.fileno()).st_size
         if not 0 <= offset <= offset + size <= available:

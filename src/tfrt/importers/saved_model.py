@@ -13,7 +13,7 @@ from tfrt.bef.model_section import SignatureSpec, StoredSpec
 from tfrt.compiler import graph
 from tfrt.compiler.prune import prune
 from tfrt.errors import Code, Error
-from tfrt.host.file_access import is_within
+from tfrt.host.file_access import asset_files
 from tfrt.importers import protos
 from tfrt.importers.checkpoint import Checkpoint
 from tfrt.importers.graph_def import GraphImporter
@@ -34,6 +34,7 @@ class ImportedSavedModel(ImportedModel):
 
     def __init__(self, graph_file: str, tags: Collection[str] | None, allowed_folders: Sequence[str]) -> None:
         self._allowed_folders = allowed_folders
+        files.refuse_special(graph_file)
         meta_graph = _choose_meta_graph(protos.read("SavedModel", graph_file), tags, graph_file)
         importer = GraphImporter(meta_graph.graph_def)
         # Only the model's own files are ever read, whatever names the graph has for them.
@@ -87,18 +88,12 @@ class ImportedSavedModel(ImportedModel):
         prune(body)
 
     def _asset_operations(self) -> Iterator[Operation]:
-        """The files become part of the program. A link that leads out of the folder is not followed."""
-        folder = os.path.join(self.path, "assets")
-        paths = sorted(os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
-        for path in filter(os.path.isfile, paths):
-            if any(is_within(path, allowed) for allowed in (self.path, *self._allowed_folders)):
-                name = os.path.relpath(path, folder)
-                yield (
-                    contents := graph.make_constant(
-                        np.array([files.read_bytes(path)], object).reshape(()), NameLocation(name)
-                    )
-                )
-                yield Operation("tf._Asset", contents.results, (), {"path": StringAttr(os.fsencode(name))})
+        """The files become part of the program."""
+        for path in asset_files(self.path, self._allowed_folders):
+            name = os.path.relpath(path, os.path.join(self.path, "assets"))
+            contents = graph.make_constant(np.array([files.read_bytes(path)], object).reshape(()), NameLocation(name))
+            yield contents
+            yield Operation("tf._Asset", contents.results, (), {"path": StringAttr(os.fsencode(name))})
 
 
 def _requests(restore: Operation) -> list[tuple[bytes, bytes]]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tfrt.bef.images import crc32c
 from tfrt.bef.layout import Cursor
-from tfrt.bef.model_section import crc32c
 from tfrt.importers import snappy
 
 _MAGIC = 0xDB4775248B80FB57

@@ -8,18 +8,17 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from tfrt import files
-from tfrt.bef.model_section import CompiledModel, read_image, read_model
-from tfrt.bef.reader import BefFile
-from tfrt.compiler.lowering import lower
-from tfrt.compiler.pipeline import optimize
+from tfrt.bef.images import release_pages
 from tfrt.errors import Code, Error
 from tfrt.host.context import cpu_count
 from tfrt.host.file_access import FileAccess
-from tfrt.model.model import Model
+from tfrt.model.caching import find_or_compile
 from tfrt.model.paths import Kind, identify
+from tfrt.model.progress import Progress
+from tfrt.model.sources import Source
 
 if TYPE_CHECKING:
-    from tfrt.importers.imported import ImportedModel
+    from tfrt.model.model import Model
 
 Tags = Collection[str] | str | None
 
@@ -47,11 +46,20 @@ def load(
     ):
         raise Error(f"allow_files must be a list of folders, but is {allow_files!r:.80}")
     folders = list(map(os.fsdecode, allow_files))
-    compiled = compile_model(path, tags, outputs, folders)
+    source, threads = find_source(path, tags, outputs, folders), min(threads or cpu_count(), cpu_count())
+    progress = Progress(os.fsdecode(path))
+    with progress.shown():
+        compiled = find_or_compile(source, threads, progress)
     for name, signature in compiled.signatures.items():
         if signature.problems:
             warnings.warn(signature.refusal(name).message, RuntimeWarning, stacklevel=2)
-    return Model(compiled, min(threads or cpu_count(), cpu_count()), os.fsdecode(path), access=FileAccess(folders))
+    # Imported this late so that other threads can be hashing the model meanwhile.
+    from tfrt.model.model import Model
+
+    model = Model(compiled, threads, os.fsdecode(path), access=FileAccess(folders))
+    for weight in compiled.weights:
+        release_pages(weight)  # most have been packed, and are not read again
+    return model
 
 
 def _names(value: object, what: str) -> list[str]:
@@ -60,50 +68,11 @@ def _names(value: object, what: str) -> list[str]:
     return list(value)
 
 
-def import_model(
-    path: files.StrPath, tags: Tags, outputs: Sequence[str] | None = None, allowed_folders: Sequence[str] = ()
-) -> ImportedModel | None:
-    """None if it is compiled already."""
+def find_source(
+    path: files.StrPath, tags: Tags = None, outputs: Sequence[str] | None = None, allowed_folders: Sequence[str] = ()
+) -> Source:
     tags = None if tags is None else _names(tags.split(",") if isinstance(tags, str) else tags, "tags")
     kind, file = identify(path, outputs is not None)
     if outputs is not None and kind is not Kind.GRAPH_DEF:
         raise Error(f"outputs= is for GraphDef files; the signatures of '{file}' name its own")
-    # The importers are imported here, so that opening a compiled model never loads protobuf.
-    if kind is Kind.GRAPH_DEF:
-        from tfrt.importers.frozen_graph import import_frozen_graph
-
-        return import_frozen_graph(file, _names(outputs or (), "outputs"))
-    if kind is Kind.SAVED_MODEL:
-        from tfrt.importers.saved_model import ImportedSavedModel
-
-        return ImportedSavedModel(file, tags, allowed_folders)
-    return None
-
-
-def compile_imported(imported: ImportedModel) -> CompiledModel:
-    if not imported.can_run():
-        problems = [
-            *imported.initializer_problems,
-            *(line for s in imported.signatures.values() for line in s.problems),
-        ]
-        lines = "\n  ".join(dict.fromkeys(problems))
-        raise Error(f"'{imported.path}' uses ops that tfrt does not support:\n  {lines}", Code.UNIMPLEMENTED)
-    imported.restore()
-    optimize(imported.module)
-    return CompiledModel(*lower(imported.module), imported.signatures)
-
-
-def compile_model(
-    path: files.StrPath, tags: Tags = None, outputs: Sequence[str] | None = None, allowed_folders: Sequence[str] = ()
-) -> CompiledModel:
-    imported = import_model(path, tags, outputs, allowed_folders)
-    return _read_compiled(os.fsdecode(path)) if imported is None else compile_imported(imported)
-
-
-def _read_compiled(path: str) -> CompiledModel:
-    with files.reading(path) as file:
-        image = read_image(file)
-    try:
-        return read_model(image, BefFile(image))
-    except Error as error:
-        raise Error(f"cannot load '{path}': {error.message}", error.code) from None
+    return Source(kind, file, tags, _names(outputs or (), "outputs"), allowed_folders)

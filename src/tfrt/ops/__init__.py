@@ -1,7 +1,1 @@
-"""TensorFlow's ops, a file for each family. Importing this package registers them."""
-
-import importlib
-import pkgutil
-
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+"""TensorFlow's ops, a file for each family. The registry imports a file when one of its ops is first wanted."""

@@ -1,0 +1,67 @@
+"""Whole files in memory, at aligned addresses, and their checksums."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import weakref
+from typing import Any, BinaryIO
+
+import google_crc32c
+import numpy as np
+from numpy.typing import NDArray
+
+ALIGNMENT = 64
+# A mapping holds a file descriptor, which a small file is not worth.
+_SMALLEST_MAPPED = 4 << 20
+# Elsewhere, another machine can delete a file from under its mapping.
+_LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "overlay", "tmpfs")
+_CHECKSUM_CHUNK = 4 << 20
+_mappings: weakref.WeakValueDictionary[int, mmap.mmap] = weakref.WeakValueDictionary()  # by address
+
+
+def crc32c(data: bytes | memoryview | NDArray[np.uint8], start: int = 0) -> int:
+    array = np.frombuffer(data, np.uint8)
+    for at in range(0, len(array), _CHECKSUM_CHUNK):
+        start = google_crc32c.extend(start, array[at : at + _CHECKSUM_CHUNK])  # type: ignore[arg-type]
+    return start
+
+
+def read_image(file: BinaryIO) -> memoryview:
+    """A copy, so overwriting the file cannot disturb a loaded model."""
+    size = os.fstat(file.fileno()).st_size
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    image = memory[-memory.ctypes.data % ALIGNMENT :][:size].data
+    return image[: file.readinto(image)]  # type: ignore[attr-defined]
+
+
+def map_image(file: BinaryIO) -> memoryview:
+    """For a file that is never written in place. Processes share its pages, and `release_pages` gives them back."""
+    info = os.fstat(file.fileno())
+    if info.st_size < _SMALLEST_MAPPED or not _is_local(info.st_dev):
+        return read_image(file)
+    mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    _mappings[np.frombuffer(mapping, np.uint8).ctypes.data] = mapping
+    return memoryview(mapping)
+
+
+def release_pages(array: NDArray[Any]) -> None:
+    """If the array lies in a mapped image, it takes no memory until it is read again."""
+    address = array.__array_interface__["data"][0]
+    for reference in _mappings.valuerefs():
+        mapping, offset = reference(), address - reference.key  # type: ignore[attr-defined]
+        if mapping is not None and 0 <= offset < len(mapping):
+            with contextlib.suppress(OSError):  # the process has locked its memory
+                mapping.madvise(mmap.MADV_DONTNEED, offset - offset % mmap.PAGESIZE, array.nbytes)
+
+
+def _is_local(device: int) -> bool:
+    """A device that is not in the table of mounts is a subvolume or a layer of a local one."""
+    number = f"{os.major(device)}:{os.minor(device)}"
+    try:
+        with open("/proc/self/mountinfo", errors="replace") as mounts:
+            types = [line.partition(" - ")[2].partition(" ")[0] for line in mounts if line.split()[2:3] == [number]]
+    except OSError:
+        return False
+    return all(type in _LOCAL_FILE_SYSTEMS for type in types)

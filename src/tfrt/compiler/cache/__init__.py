@@ -1,0 +1,1 @@
+"""The compilation cache: from a fingerprint to the bytes of a compiled model."""

@@ -1,0 +1,62 @@
+"""From a model's files to a compiled model."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tfrt import files
+from tfrt.bef.images import read_image
+from tfrt.bef.model_section import CompiledModel, read_model
+from tfrt.compiler.lowering import lower
+from tfrt.compiler.pipeline import optimize
+from tfrt.errors import Code, Error
+from tfrt.model.paths import Kind
+from tfrt.model.progress import Progress
+from tfrt.model.sources import Source
+
+if TYPE_CHECKING:
+    from tfrt.importers.imported import ImportedModel
+
+
+def import_model(source: Source) -> ImportedModel | None:
+    """None if it is compiled already."""
+    # The importers are imported here, so that opening a compiled model never loads protobuf.
+    if source.kind is Kind.GRAPH_DEF:
+        from tfrt.importers.frozen_graph import import_frozen_graph
+
+        return import_frozen_graph(source.file, source.outputs)
+    if source.kind is Kind.SAVED_MODEL:
+        from tfrt.importers.saved_model import ImportedSavedModel
+
+        return ImportedSavedModel(source.file, source.tags, source.allowed_folders)
+    return None
+
+
+def compile_imported(imported: ImportedModel, progress: Progress) -> CompiledModel:
+    if not imported.can_run():
+        problems = [
+            *imported.initializer_problems,
+            *(line for s in imported.signatures.values() for line in s.problems),
+        ]
+        lines = "\n  ".join(dict.fromkeys(problems))
+        raise Error(f"'{imported.path}' uses ops that tfrt does not support:\n  {lines}", Code.UNIMPLEMENTED)
+    progress.stage = "compiling (2/3: reading the weights)"
+    imported.restore()
+    progress.stage = "compiling (3/3: optimising)"
+    optimize(imported.module)
+    return CompiledModel(*lower(imported.module), imported.signatures)
+
+
+def compile_model(source: Source, progress: Progress) -> CompiledModel:
+    progress.stage = "reading" if source.kind is Kind.COMPILED else "compiling (1/3: importing the graph)"
+    imported = import_model(source)
+    return _read_compiled(source.file) if imported is None else compile_imported(imported, progress)
+
+
+def _read_compiled(path: str) -> CompiledModel:
+    with files.reading(path) as file:
+        image = read_image(file)
+    try:
+        return read_model(image)
+    except Error as error:
+        raise Error(f"cannot load '{path}': {error.message}", error.code) from None

@@ -1,0 +1,57 @@
+"""What a model is compiled from: its files, and the caller's choices."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tfrt import files
+from tfrt.host.file_access import asset_files, is_within
+from tfrt.model.paths import Kind
+
+_SHARD = re.compile(r"variables\.data-[0-9]+-of-([0-9]+)")
+
+
+class Source(NamedTuple):
+    kind: Kind
+    file: str
+    tags: Sequence[str] | None
+    outputs: Sequence[str]
+    allowed_folders: Sequence[str]
+
+    @property
+    def is_text(self) -> bool:
+        return self.file.lower().endswith("txt")
+
+    def options(self) -> tuple[object, ...]:
+        """The allowed folders matter only through `paths`."""
+        return self.kind.name, self.is_text, None if self.tags is None else sorted(set(self.tags)), self.outputs
+
+    def paths(self) -> dict[str, str]:
+        """The regular files that compiling may read, by names that do not depend on where the model lies."""
+        paths = {"graph": self.file}
+        if self.kind is Kind.SAVED_MODEL:
+            folder = os.path.dirname(self.file) or "."
+            others = *_checkpoint_files(folder), *asset_files(folder, self.allowed_folders)
+            paths |= {os.path.relpath(path, folder): path for path in others}
+        return {name: path for name, path in paths.items() if os.path.isfile(path)}
+
+    def mentions(self, names: Sequence[str]) -> bool:
+        """Whether any of the names occurs anywhere in the graph."""
+        if not names:
+            return False
+        graph = files.read_bytes(self.file)
+        if self.is_text:
+            graph = files.decode_text(graph).encode(errors="replace")
+        return any(name.encode(errors="replace") in graph for name in names)
+
+
+def _checkpoint_files(model_folder: str) -> list[str]:
+    folder = os.path.join(model_folder, "variables")
+    shards = list(filter(None, map(_SHARD.fullmatch, os.listdir(folder) if os.path.isdir(folder) else ())))
+    paths = sorted(os.path.join(folder, shard[0]) for shard in shards)
+    if len({shard[1] for shard in shards}) > 1:  # some are not the checkpoint's, and may lead anywhere
+        paths = [path for path in paths if is_within(path, model_folder)]
+    return [os.path.join(folder, "variables.index"), *paths]

@@ -10,7 +10,6 @@ from tfrt.ir import attributes as attrs
 from tfrt.ir import registry
 from tfrt.ir.attributes import Attribute
 from tfrt.ir.core import FUNCTION, MAX_NESTING, RETURN, Block, Operation, Value, make_function, make_module
-from tfrt.ir.parser import parse_module
 
 # What stands in for an attribute whose type the file does not record.
 _PLACEHOLDER = attrs.IntegerAttr(0xDEADBEEF - (1 << 32), "i32")
@@ -19,10 +18,14 @@ _PLACEHOLDER = attrs.IntegerAttr(0xDEADBEEF - (1 << 32), "i32")
 def disassemble(bef: BefFile) -> Operation:
     reader = _Disassembler(bef)
     functions = [reader.function(function) for function in bef.functions if function.name]
-    units = [
-        parse_module(text, f"<compilation unit @{name}>") for name, text in bef.attributes.compilation_units.items()
-    ]
+    units = [_parse_unit(name, text) for name, text in bef.attributes.compilation_units.items()]
     return make_module(units + functions)
+
+
+def _parse_unit(name: str, text: str) -> Operation:
+    from tfrt.ir.parser import parse_module  # loading a model has no other use for the parser
+
+    return parse_module(text, f"<compilation unit @{name}>")
 
 
 def _function_attributes(kernel: str, callees: Sequence[Attribute]) -> dict[str, Attribute]:

@@ -24,7 +24,7 @@ _mappings: weakref.WeakValueDictionary[int, mmap.mmap] = weakref.WeakValueDictio
 def crc32c(data: bytes | memoryview | NDArray[np.uint8], start: int = 0) -> int:
     array = np.frombuffer(data, np.uint8)
     for at in range(0, len(array), _CHECKSUM_CHUNK):
-        start = google_crc32c.extend(start, array[at : at + _CHECKSUM_CHUNK])  # type: ignore[arg-type]
+        start = google_crc32c.extend(start, array[at : at + _CHECKSUM_CHUNK])
     return start
 
 
@@ -50,7 +50,7 @@ def release_pages(array: NDArray[Any]) -> None:
     """If the array lies in a mapped image, it takes no memory until it is read again."""
     address = array.__array_interface__["data"][0]
     for reference in _mappings.valuerefs():
-        mapping, offset = reference(), address - reference.key  # type: ignore[attr-defined]
+        mapping, offset = reference(), address - reference.key
         if mapping is not None and 0 <= offset < len(mapping):
             with contextlib.suppress(OSError):  # the process has locked its memory
                 mapping.madvise(mmap.MADV_DONTNEED, offset - offset % mmap.PAGESIZE, array.nbytes)

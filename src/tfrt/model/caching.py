@@ -49,7 +49,7 @@ def fingerprint(source: Source, threads: int) -> Fingerprint | None:
 
 def find_or_compile(source: Source, threads: int, progress: Progress) -> CompiledModel:
     cache = None if source.kind is Kind.COMPILED else default_cache()
-    before = cache and fingerprint(source, threads)
+    before = None if cache is None else fingerprint(source, threads)
     if cache is None or before is None:
         return _compile(source, progress)
     if found := _find(cache, before.key, source):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from tfrt import files
 from tfrt.bef.images import read_image
 from tfrt.bef.model_section import CompiledModel, read_model
+from tfrt.bef.reader import BefFile
 from tfrt.compiler.lowering import lower
 from tfrt.compiler.pipeline import optimize
 from tfrt.errors import Code, Error
@@ -57,6 +58,7 @@ def _read_compiled(path: str) -> CompiledModel:
     with files.reading(path) as file:
         image = read_image(file)
     try:
+        BefFile(image)  # so that an error in the program names the file too
         return read_model(image)
     except Error as error:
         raise Error(f"cannot load '{path}': {error.message}", error.code) from None

@@ -56,7 +56,9 @@ def load(
     # Imported this late so that other threads can be hashing the model meanwhile.
     from tfrt.model.model import Model
 
-    model = Model(compiled, threads, os.fsdecode(path), access=FileAccess(folders))
+    progress.stage = "preparing"
+    with progress.shown():
+        model = Model(compiled, threads, os.fsdecode(path), access=FileAccess(folders))
     for weight in compiled.weights:
         release_pages(weight)  # most have been packed, and are not read again
     return model

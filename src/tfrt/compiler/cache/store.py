@@ -52,7 +52,7 @@ class Cache:
                 if image[: _HEADER.size] != _header(key, [data]):
                     return None
                 _mark_used(descriptor)
-                return data
+                return data.toreadonly()
         except (OSError, ValueError, MemoryError):
             return None
 

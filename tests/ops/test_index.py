@@ -1,0 +1,25 @@
+from support import ROOT, tool
+
+from tfrt.corert.op_index_writer import op_index
+
+
+def test_the_index_is_current():
+    assert (ROOT / "src/tfrt/corert/op_index.txt").read_text() == op_index(), "run make generated"
+
+
+def test_an_op_imports_only_what_it_needs():
+    script = "import sys, tfrt; print(int(tfrt.raw_ops.AddV2(x=1, y=2)), 'tfrt.ops.sparse' in sys.modules)"
+    assert tool("python", "-c", script).stdout == b"3 False\n"
+
+
+def test_each_module_alone_registers_the_ops_that_the_index_gives_it():
+    script = """if True:
+        import importlib, os
+        from tfrt.corert import registry
+        for module in set(registry._index().values()):
+            if not os.fork():
+                importlib.import_module(module)
+                os._exit(any(name not in registry._ops for name, home in registry._index().items() if home == module))
+            assert not os.wait()[1], module
+    """
+    tool("python", "-c", script)

@@ -247,6 +247,8 @@ def test_a_large_model_outlives_its_entry_and_never_writes_it(tmp_path, cache):
     assert failure(folder)[0] == tfrt.Code.DATA_LOSS
     shutil.rmtree(cache), shutil.rmtree(folder)
     assert [model(x=X)["y"][0] for _ in range(3)] == [3_000_001, 3_000_002, 3_000_003]
+    model.close()
+    assert str(cache) not in Path("/proc/self/maps").read_text()
 
 
 def test_the_least_recently_used_go_first(originals, cache, monkeypatch):

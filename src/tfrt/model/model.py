@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ from tfrt.model.replicas import Launcher, Mirrors
 DEFAULT_SIGNATURE = "serving_default"
 _WAIT = _native.Wait.FOR_RESULTS_OR_CANCELLATION
 _LARGEST_GUESSED_INPUT = 1 << 28
+_BYTES_WORTH_COLLECTING = 16 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +138,7 @@ class Model:
         access: FileAccess | None = None,
     ) -> None:
         self._name = name
+        self._weight_bytes = sum(weight.nbytes for weight in compiled.weights)
         bef, environment = BefFile(compiled.program), Environment(compiled.weights, threads=threads)
         functions = {function.name: function for function in load_bef(bef, environment)}
         _check_functions(bef, compiled.signatures)
@@ -219,6 +222,9 @@ class Model:
     def close(self) -> None:
         """Frees the model's memory, once the runs that have begun are over."""
         self._runners, self._resources, self._mirrors = {}, _native.Resources(), None
+        if self._weight_bytes >= _BYTES_WORTH_COLLECTING:
+            self._weight_bytes = 0
+            gc.collect()  # the IR holds the weights, and is full of cycles
         _native.free_kept_blocks()
 
     def __enter__(self) -> Self:

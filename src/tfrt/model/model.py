@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import gc
 import math
@@ -222,16 +223,24 @@ class Model:
     def close(self) -> None:
         """Frees the model's memory, once the runs that have begun are over."""
         self._runners, self._resources, self._mirrors = {}, _native.Resources(), None
-        if self._weight_bytes >= _BYTES_WORTH_COLLECTING:
-            self._weight_bytes = 0
-            gc.collect()  # the IR holds the weights, and is full of cycles
-        _native.free_kept_blocks()
+        weight_bytes, self._weight_bytes = self._weight_bytes, 0
+        if weight_bytes >= _BYTES_WORTH_COLLECTING:
+            _return_memory()
+        else:
+            _native.free_kept_blocks()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _return_memory() -> None:
+    gc.collect()  # the IR holds the weights, and is full of cycles
+    _native.free_kept_blocks()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps what is freed amid its heap
+        trim(ctypes.c_size_t(0))
 
 
 def _specialize(function: Operation, spec: SignatureSpec, environment: Environment, shapes: Shapes) -> _native.Function:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import gc
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -36,6 +38,7 @@ from tfrt.model.replicas import Launcher, Mirrors
 DEFAULT_SIGNATURE = "serving_default"
 _WAIT = _native.Wait.FOR_RESULTS_OR_CANCELLATION
 _LARGEST_GUESSED_INPUT = 1 << 28
+_BYTES_WORTH_COLLECTING = 16 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +139,7 @@ class Model:
         access: FileAccess | None = None,
     ) -> None:
         self._name = name
+        self._weight_bytes = sum(weight.nbytes for weight in compiled.weights)
         bef, environment = BefFile(compiled.program), Environment(compiled.weights, threads=threads)
         functions = {function.name: function for function in load_bef(bef, environment)}
         _check_functions(bef, compiled.signatures)
@@ -219,13 +223,24 @@ class Model:
     def close(self) -> None:
         """Frees the model's memory, once the runs that have begun are over."""
         self._runners, self._resources, self._mirrors = {}, _native.Resources(), None
-        _native.free_kept_blocks()
+        weight_bytes, self._weight_bytes = self._weight_bytes, 0
+        if weight_bytes >= _BYTES_WORTH_COLLECTING:
+            _return_memory()
+        else:
+            _native.free_kept_blocks()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _return_memory() -> None:
+    gc.collect()  # the IR holds the weights, and is full of cycles
+    _native.free_kept_blocks()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps what is freed amid its heap
+        trim(ctypes.c_size_t(0))
 
 
 def _specialize(function: Operation, spec: SignatureSpec, environment: Environment, shapes: Shapes) -> _native.Function:

@@ -131,6 +131,39 @@ def test_case(index, tmp_path):
     )
 
 
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_frozen_cases_inside_each_other_and_around_a_loop(count, tmp_path):
+    def inner(i, x):
+        return i + 1, tf.switch_case(tf.identity(i), [lambda: x * 2, lambda: tf.constant(5.0), lambda: x + 1])
+
+    def choose(index, x):
+        branches = [
+            lambda: tf.switch_case(tf.cast(x, tf.int32), [lambda: x, lambda: x * 7, lambda: -x]),
+            lambda: tf.constant(3.0),
+            lambda: tf.while_loop(lambda i, _: i < 4, inner, (0, x))[1],
+            lambda: tf.cond(x > 1, lambda: x * x, lambda: x),
+        ]
+        return tf.switch_case(index, branches[:count])
+
+    specs = tf.TensorSpec([], tf.int32), tf.TensorSpec([])
+    converted = convert_variables_to_constants_v2(tf.function(choose, autograph=False).get_concrete_function(*specs))
+    graph_def, name = converted.graph.as_graph_def(), converted.outputs[0].name
+    assert "_SwitchN" in {node.op for node in graph_def.node}
+    model = frozen(graph_def, [name], tmp_path)
+    for index in range(-1, 6):
+        feeds = {"index:0": np.int32(index), "x:0": np.float32(1.5)}
+        assert_same(model.run(feeds)[name], choose(*map(tf.constant, feeds.values())).numpy())
+
+
+def test_a_write_that_is_only_waited_for_is_refused_and_not_lost(tmp_path):
+    with version_1_graph() as (graph, _):
+        array = tf.TensorArray(tf.float32, 1, element_shape=[])
+        with tf.control_dependencies([array.write(0, 7.0).flow]):
+            read = array.read(0)
+    with pytest.raises(tfrt.Error, match="through its flow"):
+        frozen(graph.as_graph_def(), [read.name], tmp_path)
+
+
 def test_recurrent_layers_run_without_python(tmp_path):
     layers = tf.keras.layers
     stack = [

@@ -68,4 +68,16 @@ def files(ops):
         return results
 
 
-SCRIPTS = [fixed_tables, mutable_tables, files]
+def dense_table(ops):
+    table = ops.MutableDenseHashTableV2(
+        empty_key=np.int64(-1), deleted_key=np.int64(-2), value_dtype=np.float32, shared_name="dense"
+    )
+    ops.LookupTableInsertV2(table_handle=table, keys=np.int64([3, 5]), values=np.float32([1, 2]))
+    ops.LookupTableRemoveV2(table_handle=table, keys=np.int64([3]))
+    keys, values = ops.LookupTableExportV2(table_handle=table, Tkeys=np.int64, Tvalues=np.float32)
+    ops.LookupTableImportV2(table_handle=table, keys=keys, values=values)
+    found = ops.LookupTableFindV2(table_handle=table, keys=np.int64([5, 3]), default_value=np.float32(9))
+    return [found, ops.LookupTableSizeV2(table_handle=table)]
+
+
+SCRIPTS = [dense_table, fixed_tables, mutable_tables, files]

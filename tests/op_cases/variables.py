@@ -102,15 +102,20 @@ OPTIMIZERS = [
     ("ApplyFtrl", "accum linear", {"lr": 0.5, "l1": 0.0, "l2": 0.0, "lr_power": -0.7}, "multiply_linear_by_lr"),
     ("SparseApplyAdagrad", "accum", {"lr": 0.1}, "update_slots"),
     ("SparseApplyAdagradV2", "accum", ADAGRAD, "update_slots"),
+    ("SparseApplyMomentum", "accum", MOMENTUM, "use_nesterov"),
+    ("SparseApplyRMSProp", "ms mom", RMS, None),
+    ("SparseApplyAdadelta", "accum accum_update", ADAGRAD | {"rho": 0.9}, None),
+    ("SparseApplyFtrl", "accum linear", {"lr": 0.5, "l1": 0.8, "l2": 0.1, "lr_power": -0.5}, "multiply_linear_by_lr"),
     ("SparseApplyKerasMomentum", "accum", MOMENTUM, "use_nesterov"),
 ]
+WITHOUT_BFLOAT16 = ("ApplyAdaMax", "SparseApplyRMSProp")
 
 
 def optimizers(ops):
     results = []
     shapes = [*((dtype, (4, 3)) for dtype in FLOATS), (np.float32, (4,)), (np.float32, ())]
     for (name, slots, scalars, flag), (dtype, shape), on in itertools.product(OPTIMIZERS, shapes, (False, True)):
-        if (on and not flag) or ("Sparse" in name and not shape) or (name, dtype) == ("ApplyAdaMax", FLOATS[3]):
+        if (on and not flag) or ("Sparse" in name and not shape) or (dtype is FLOATS[3] and name in WITHOUT_BFLOAT16):
             continue
         starts = {slot: abs(f(*shape, seed=n)) + 0.5 for n, slot in enumerate(["var", *slots.split()])}
         starts |= {"mg": f(*shape) / 9} if "mg" in starts else {}

@@ -11,6 +11,7 @@ from tfrt.corert.meta import Meta
 from tfrt.corert.registry import find_op
 from tfrt.errors import Code, Error
 from tfrt.importers import legacy
+from tfrt.importers.cases import chain_cases
 from tfrt.importers.frames import raise_loops
 from tfrt.importers.nodes import (
     FORWARD,
@@ -90,7 +91,9 @@ class _Body:
         self._operations: dict[str, Operation | None] = {}
         roots = [*(f"^{node_of(target)}" for target in part.targets), *part.fetches]
         self._nodes = reachable(part.nodes, roots, part.feeds)
-        for kind, raise_all in (("Enter", raise_loops), ("Merge", raise_branches)):
+        if not depth:
+            legacy.require_flows(self._nodes, part.fetches)
+        for kind, raise_all in (("Enter", raise_loops), ("_SwitchN", chain_cases), ("Merge", raise_branches)):
             if any(kind_of(node) == kind for node in self._nodes.values()):
                 self._nodes = raise_all(self._nodes)
         self._nodes = by_name(new for node in self._nodes.values() for new in legacy.modernise(node))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,11 @@ import numpy as np
 from tfrt import dtypes
 from tfrt.compiler.graph import tensor_attribute
 from tfrt.corert.registry import find_op
-from tfrt.errors import Error
-from tfrt.importers.nodes import FORWARD, Node, data_inputs, is_control
-from tfrt.importers.tensors import partial_shape
+from tfrt.errors import Code, Error
+from tfrt.importers.nodes import FORWARD, Node, Nodes, data_inputs, is_control, node_of
+from tfrt.importers.tensors import attribute_value, partial_shape
 from tfrt.ir.attributes import Attribute, ShapeAttr, from_python
+from tfrt.ir.locations import NameLocation
 
 REF_VARIABLES = ("Variable", "VariableV2")
 # The inputs through which an op on ref variables gets a variable, and not its value.
@@ -24,6 +27,16 @@ _ON_REFS = {
     "IsVariableInitialized": "VarIsInitializedOp",
 }
 _REF_PREFIXES = ("Apply", "SparseApply", "Scatter", "StridedSliceAssign")
+_ON_VARIANTS = {"ZerosLike": "_VariantZeros", "AddN": "_VariantSum", "Shape": "_VariantShape"}
+# The successor, the position and name of its new input, and that input's shape.
+_GREW_INPUTS = {
+    "SpaceToBatch": ("SpaceToBatchND", 1, "block_size", (2,)),
+    "BatchToSpace": ("BatchToSpaceND", 1, "block_size", (2,)),
+    "TopK": ("TopKV2", 1, "k", ()),
+    "InTopK": ("InTopKV2", 2, "k", ()),
+    "ImageProjectiveTransformV2": ("ImageProjectiveTransformV3", 3, "fill_value", ()),
+}
+_ARRAY_WRITES = ("TensorArrayWriteV3", "TensorArrayScatterV3", "TensorArraySplitV3")
 _TABLE_OPS = ("HashTable", "MutableHashTable", "InitializeTable", "LookupTable")
 
 
@@ -41,6 +54,15 @@ def modernise(node: Any) -> list[Any]:
         return [Node(node.name, "Identity", data_inputs(node)[:1] + controls)]
     if op in ("PrintV2", "TensorArrayCloseV3"):
         return [Node(node.name, "NoOp", controls)]
+    if op in _ON_VARIANTS and "T" in node.attr and node.attr["T"].type == dtypes.VARIANT.tf_code:
+        kept = {key: attribute_value(value) for key, value in node.attr.items() if key == "out_type"}
+        return [Node(node.name, _ON_VARIANTS[op], list(node.input), attributes=kept)]
+    if op == "FakeParam":  # what a branch returns in the place of a value that only the other computes
+        return [Node(node.name, "OptionalNone", controls)]
+    if op == "AccumulateNV2":
+        return [Node(node.name, "AddN", list(node.input))]
+    if op in _GREW_INPUTS:
+        return _with_inputs(node, controls)
     if op == "XlaReplicaId":
         return [Node(node.name, "_ReplicaId", controls)]
     if op == "RefIdentity":
@@ -50,6 +72,28 @@ def modernise(node: Any) -> list[Any]:
     if op.startswith("TensorArray") and op.endswith("V3"):
         return _tensor_array(node, controls)
     return [node]
+
+
+def _with_inputs(node: Any, controls: list[str]) -> list[Any]:
+    """The successor takes as an input what was an attribute, or was fixed."""
+    successor, position, name, shape = _GREW_INPUTS[node.op]
+    attr, inputs = dict(node.attr), data_inputs(node)
+    is_wide = node.op == "InTopK" and "T" in attr and attr["T"].type == dtypes.INT64.tf_code
+    dtype = np.float32 if name == "fill_value" else np.int64 if is_wide else np.int32
+    value = tensor_attribute(np.array(np.full(shape, attr.pop(name).i if name in attr else 0), dtype))
+    constant = Node(f"{node.name}/{name}", "Const", [], attributes={"value": value})
+    return [
+        constant,
+        Node(node.name, successor, [*inputs[:position], constant.name, *inputs[position:], *controls], attr),
+    ]
+
+
+def require_flows(nodes: Nodes, fetches: Sequence[str]) -> None:
+    """A write that is only waited for changes the TensorArray in TensorFlow, but would be lost here."""
+    writes = {name for name, node in nodes.items() if node.op in _ARRAY_WRITES}
+    if writes and (lost := writes - set(map(node_of, itertools.chain(fetches, *map(data_inputs, nodes.values()))))):
+        problem = "a TensorArray's write must be passed on through its flow, but is only a control input"
+        raise Error(problem, Code.UNIMPLEMENTED, NameLocation(min(lost)))
 
 
 def _tensor_array(node: Any, controls: list[str]) -> list[Any]:

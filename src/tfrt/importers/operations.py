@@ -100,7 +100,7 @@ class OperationMaker:
                 if (scope, node.name, name) not in self._attribute_cache:
                     self._attribute_cache[scope, node.name, name] = attribute_value(value)
                 attributes[name] = self._attribute_cache[scope, node.name, name]
-        if "shared_name" in definition.attributes and not operands:
+        if "shared_name" in definition.attributes and (not operands or node.op == "MutableDenseHashTableV2"):
             self._name_resource(node, attributes, scope)
         if len(definition.list_inputs) > 1:
             lengths = (node.attr[name] for name in definition.length_attributes)

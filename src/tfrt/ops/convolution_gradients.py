@@ -144,3 +144,24 @@ def input_gradient_3d(
     shape = tuple(input_sizes.tolist())
     axes = spatial_axes(shape, filter.shape[:3], strides, padding, data_format, (), dilations)
     return _of_input(shape, filter, out_backprop, axes, data_format)
+
+
+@op(
+    "Conv3DBackpropFilterV2",
+    functools.partial(_filter_metadata, conv_metadata, rank=5),
+    shape_inputs=("filter_sizes",),
+    widens=True,
+)
+def filter_gradient_3d(
+    input: Array,
+    filter_sizes: Array,
+    out_backprop: Array,
+    *,
+    strides: Ints,
+    padding: str,
+    data_format: str = "NDHWC",
+    dilations: Ints = NO_DILATION_3D,
+) -> Array:
+    shape = tuple(filter_sizes.tolist())
+    axes = spatial_axes(input.shape, shape[:3], strides, padding, data_format, (), dilations)
+    return _of_filter(input, shape[3], out_backprop, axes, data_format).reshape(shape)

@@ -9,7 +9,7 @@ import re
 import numpy as np
 
 from tfrt import _native, dtypes
-from tfrt.corert.meta import Array, Meta
+from tfrt.corert.meta import Array, Meta, integers
 from tfrt.corert.registry import op
 from tfrt.dtypes import DType
 from tfrt.errors import Code, Error
@@ -155,3 +155,29 @@ def _from_base64(string: bytes) -> bytes:
 @op("DecodeBase64", like_input(dtypes.STRING), kinds="S")
 def decode_base64(input: Array) -> Array:
     return map_strings(_from_base64, input)
+
+
+@op("UnicodeTranscode", like_input(dtypes.STRING), kinds="S")
+def transcode(
+    input: Array,
+    *,
+    input_encoding: str,
+    output_encoding: str,
+    errors: str = "replace",
+    replacement_char: int = 0xFFFD,
+    replace_control_characters: bool = False,
+) -> Array:
+    options = _unicode_options(input_encoding, errors, replacement_char)
+    splits, codes, _ = _native.decode_unicode(input, *options, replace_control_characters)
+    return encode_unicode(codes, splits, output_encoding=output_encoding).reshape(input.shape)
+
+
+@op("DecodePaddedRaw", None, own_dtype=("fixed_length",))
+def decode_padded_raw(input_bytes: Array, fixed_length: Array, *, out_type: DType, little_endian: bool = True) -> Array:
+    length, count = integers(fixed_length, "fixed_length", 0), require_strings(input_bytes, "input_bytes").size
+    require_choice(out_type, "out_type", dtypes.DENSE)
+    if length <= 0 or length % out_type.size or length * count >= MOST_BYTES:
+        raise Error(f"fixed_length must be a positive, moderate multiple of {out_type.size}, but is {length}")
+    padded = map_strings(lambda string: string[:length].ljust(length, b"\0"), input_bytes)
+    numbers = decode_raw(padded, out_type=out_type, little_endian=little_endian)
+    return numbers.reshape(*input_bytes.shape, length // out_type.size)

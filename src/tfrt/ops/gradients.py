@@ -124,3 +124,8 @@ def _bias_metadata(out_backprop: Meta, *, data_format: str) -> Meta:
 def bias_gradient(out_backprop: Array, *, data_format: str = "NHWC") -> Array:
     others = tuple(set(range(out_backprop.ndim)) - {channel_axis(data_format, out_backprop.ndim)})
     return out_backprop.sum(others, np.float64 if out_backprop.dtype.kind == "f" else None)
+
+
+@op("SoftsignGrad", _like_both, kinds="f", widens=True)
+def softsign_gradient(gradients: Array, features: Array) -> Array:
+    return np.divide(gradients, np.square(np.abs(features) + 1))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,6 +21,14 @@ from tfrt.ops.shape import zero_of
 MAX_LENGTH = 1 << 26
 _Items = list[Array | None]
 _UNKNOWN_SHAPE = ShapeAttr(None)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class VariantVector:
+    """Variants that were stacked, or are about to be unstacked. Any other variant is a scalar."""
+
+    handle_dtype: ClassVar[DType] = dtypes.VARIANT
+    items: Sequence[Any]
 
 
 class TensorList:
@@ -78,9 +87,10 @@ class TensorList:
         return following
 
     def checked(self, item: Array) -> Array:
-        if not isinstance(item, np.ndarray) or item.dtype != self.dtype.numpy:
+        meta = Meta.of(item)
+        if meta.dtype.numpy != self.dtype.numpy or isinstance(item, np.ndarray) == (self.dtype.kind == "O"):
             raise Error(f"the list holds {self.dtype}, but the item is {Meta.of(item)}")
-        merged_shape(self.shape, item.shape)
+        merged_shape(self.shape, meta.shape)
         return item
 
     def filled(
@@ -90,6 +100,8 @@ class TensorList:
         shape = merged_shape(self.shape, shape)
         if all(item is not None for item in items):
             return [item for item in items if item is not None]
+        if self.dtype.kind == "O":
+            raise Error(f"an item of a list of {self.dtype} must be set before it is read")
         for item in others if shape is None or -1 in shape else ():
             shape = shape if item is None else merged_shape(shape, item.shape)
         zeros = self.zeros(shape)
@@ -140,6 +152,11 @@ def _list(handle: Any, dtype: DType | None = None) -> TensorList:
     return handle
 
 
+def _kept(item: Array) -> Array:
+    """An array may be a caller's, while a handle or a variant is never written."""
+    return item.copy() if isinstance(item, np.ndarray) else item
+
+
 def _rows(tensor: Array) -> _Items:
     """Of a copy, since the tensor may be a caller's."""
     if not isinstance(tensor, np.ndarray) or tensor.ndim == 0:
@@ -148,8 +165,10 @@ def _rows(tensor: Array) -> _Items:
     return [copy[index, ...] for index in range(_checked_length(len(copy)))]
 
 
-def _stacked(tensors: TensorList, items: Sequence[Array | None], shape: Ints | None) -> Array:
+def _stacked(tensors: TensorList, items: Sequence[Array | None], shape: Ints | None) -> Any:
     arrays = tensors.filled(items, shape, items)
+    if tensors.dtype.kind == "O":
+        return VariantVector(arrays)
     if not arrays:
         shape = merged_shape(tensors.shape, shape)
         return tensors.zeros(None if shape is None else (0, *shape))
@@ -183,7 +202,9 @@ def growing_list(element_shape: Array, num_elements: Array, *, element_dtype: DT
 
 
 @_list_op("TensorListFromTensor")
-def from_tensor(tensor: Array, element_shape: Array) -> TensorList:
+def from_tensor(tensor: Any, element_shape: Array) -> TensorList:
+    if isinstance(tensor, VariantVector):
+        return TensorList(dtypes.VARIANT, merged_shape(partial_shape(element_shape), ()), list(tensor.items))
     items, shape = _rows(tensor), partial_shape(element_shape)
     merged_shape(shape, tensor.shape[1:])
     return TensorList(dtypes.from_numpy(tensor.dtype), shape, items)
@@ -214,13 +235,13 @@ def set_item(
     tensors, at = _list(input_handle), single_integer(index, "index")
     if at < 0 or not (tensors.grows or resize_if_index_out_of_bounds):
         tensors.item(at)
-    return tensors.changed(_checked_length(max(tensors.length, at + 1)), at, tensors.checked(item).copy())
+    return tensors.changed(_checked_length(max(tensors.length, at + 1)), at, _kept(tensors.checked(item)))
 
 
 @_list_op("TensorListPushBack")
 def push_back(input_handle: Any, tensor: Array) -> TensorList:
     tensors = _list(input_handle)
-    return tensors.changed(_checked_length(tensors.length + 1), tensors.length, tensors.checked(tensor).copy())
+    return tensors.changed(_checked_length(tensors.length + 1), tensors.length, _kept(tensors.checked(tensor)))
 
 
 @_list_op("TensorListPopBack", outputs=("output_handle", "tensor"))
@@ -237,7 +258,7 @@ def resize(input_handle: Any, size: Array) -> TensorList:
 
 
 @_list_op("TensorListStack")
-def stack(input_handle: Any, element_shape: Array, *, element_dtype: DType, num_elements: int = -1) -> Array:
+def stack(input_handle: Any, element_shape: Array, *, element_dtype: DType, num_elements: int = -1) -> Any:
     tensors = _list(input_handle, element_dtype)
     if num_elements not in (-1, tensors.length):
         raise Error(f"the list must have {num_elements} items, but has {tensors.length}")
@@ -245,7 +266,7 @@ def stack(input_handle: Any, element_shape: Array, *, element_dtype: DType, num_
 
 
 @_list_op("TensorListGather", "indices")
-def gather(input_handle: Any, indices: Array, element_shape: Array, *, element_dtype: DType) -> Array:
+def gather(input_handle: Any, indices: Array, element_shape: Array, *, element_dtype: DType) -> Any:
     tensors = _list(input_handle, element_dtype)
     return _stacked(tensors, list(map(tensors.item, integers(indices, "indices"))), partial_shape(element_shape))
 

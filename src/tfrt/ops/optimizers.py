@@ -220,32 +220,79 @@ def ftrl(
     var[...] = np.where(np.abs(linear) > l1 * factor, shrunk, 0)
 
 
-def _on_rows(rule: Callable[..., None], var: Array, accum: Array, grad: Array, indices: Array, **others: Any) -> None:
+def _on_rows(rule: Callable[..., None], slots: Sequence[Array], grad: Array, indices: Array, **others: Any) -> None:
     """A row that is named twice is updated twice."""
-    rows = row_numbers(indices, var.shape)
+    rows = row_numbers(indices, slots[0].shape)
     for chosen in distinct_rounds(rows):
-        at = rows[chosen]
-        var_rows, accum_rows = var[at], accum[at]
-        rule(var_rows, accum_rows, grad=grad[chosen], **others)
-        var[at], accum[at] = var_rows, accum_rows
+        parts = [slot[rows[chosen]] for slot in slots]
+        rule(*parts, grad=grad[chosen], **others)
+        for slot, part in zip(slots, parts, strict=True):
+            slot[rows[chosen]] = part
 
 
 @_optimizer("ResourceSparseApplyAdagrad", 2)
 def sparse_adagrad(
     var: Array, accum: Array, lr: Array, grad: Array, indices: Array, *, update_slots: bool = True
 ) -> None:
-    _on_rows(adagrad, var, accum, grad, indices, lr=lr, update_slots=update_slots)
+    _on_rows(adagrad, (var, accum), grad, indices, lr=lr, update_slots=update_slots)
 
 
 @_optimizer("ResourceSparseApplyAdagradV2", 2)
 def sparse_adagrad_v2(
     var: Array, accum: Array, lr: Array, epsilon: Array, grad: Array, indices: Array, *, update_slots: bool = True
 ) -> None:
-    _on_rows(adagrad_v2, var, accum, grad, indices, lr=lr, epsilon=epsilon, update_slots=update_slots)
+    _on_rows(adagrad_v2, (var, accum), grad, indices, lr=lr, epsilon=epsilon, update_slots=update_slots)
 
 
 @_optimizer("ResourceSparseApplyKerasMomentum", 2)
 def sparse_keras_momentum(
     var: Array, accum: Array, lr: Array, grad: Array, indices: Array, momentum: Array, *, use_nesterov: bool = False
 ) -> None:
-    _on_rows(keras_momentum, var, accum, grad, indices, lr=lr, momentum=momentum, use_nesterov=use_nesterov)
+    _on_rows(keras_momentum, (var, accum), grad, indices, lr=lr, momentum=momentum, use_nesterov=use_nesterov)
+
+
+@_optimizer("ResourceSparseApplyMomentum", 2)
+def sparse_momentum(
+    var: Array, accum: Array, lr: Array, grad: Array, indices: Array, momentum: Array, *, use_nesterov: bool = False
+) -> None:
+    _on_rows(apply_momentum, (var, accum), grad, indices, lr=lr, momentum=momentum, use_nesterov=use_nesterov)
+
+
+@_optimizer("ResourceSparseApplyRMSProp", 3)
+def sparse_rms_prop(
+    var: Array,
+    ms: Array,
+    mom: Array,
+    lr: Array,
+    rho: Array,
+    momentum: Array,
+    epsilon: Array,
+    grad: Array,
+    indices: Array,
+) -> None:
+    _on_rows(rms_prop, (var, ms, mom), grad, indices, lr=lr, rho=rho, momentum=momentum, epsilon=epsilon)
+
+
+@_optimizer("ResourceSparseApplyAdadelta", 3)
+def sparse_adadelta(
+    var: Array, accum: Array, accum_update: Array, lr: Array, rho: Array, epsilon: Array, grad: Array, indices: Array
+) -> None:
+    _on_rows(adadelta, (var, accum, accum_update), grad, indices, lr=lr, rho=rho, epsilon=epsilon)
+
+
+@_optimizer("ResourceSparseApplyFtrl", 3)
+def sparse_ftrl(
+    var: Array,
+    accum: Array,
+    linear: Array,
+    grad: Array,
+    indices: Array,
+    lr: Array,
+    l1: Array,
+    l2: Array,
+    lr_power: Array,
+    *,
+    multiply_linear_by_lr: bool = False,
+) -> None:
+    rule = functools.partial(ftrl, multiply_linear_by_lr=multiply_linear_by_lr)
+    _on_rows(rule, (var, accum, linear), grad, indices, lr=lr, l1=l1, l2=l2, lr_power=lr_power)

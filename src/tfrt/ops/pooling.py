@@ -214,11 +214,44 @@ def average_pool_gradient(
     orig_input_shape: Array, grad: Array, *, ksize: Ints, strides: Ints, padding: str, data_format: str = "NHWC"
 ) -> Array:
     shape = tuple(orig_input_shape.tolist())
-    axes = pooling_axes(shape, 4, ksize=ksize, strides=strides, padding=padding, data_format=data_format)
+    axes = pooling_axes(shape, len(shape), ksize=ksize, strides=strides, padding=padding, data_format=data_format)
     shares = channels_last(grad, data_format) / _counts(axes, grad.dtype)
-    padded = windows.padded_canvas(len(shares), axes, shares.shape[3], grad.dtype)
+    padded = windows.padded_canvas(len(shares), axes, shares.shape[-1], grad.dtype)
     for view in taps(padded, axes):
         view += shares
+    return in_format(windows.unpadded(padded, axes), data_format)
+
+
+@op(
+    "AvgPool3DGrad",
+    functools.partial(_average_gradient_metadata, rank=5),
+    shape_inputs=("orig_input_shape",),
+    widens=True,
+)
+def average_pool_3d_gradient(
+    orig_input_shape: Array, grad: Array, *, ksize: Ints, strides: Ints, padding: str, data_format: str = "NDHWC"
+) -> Array:
+    geometry: dict[str, Any] = {"ksize": ksize, "strides": strides, "padding": padding, "data_format": data_format}
+    return average_pool_gradient(orig_input_shape, grad, **geometry)
+
+
+@op("MaxPool3DGrad", functools.partial(_gradient_metadata, rank=5), kinds="f", own_dtype=("grad",), widens=True)
+def max_pool_3d_gradient(
+    orig_input: Array,
+    orig_output: Array,
+    grad: Array,
+    *,
+    ksize: Ints,
+    strides: Ints,
+    padding: str,
+    data_format: str = "NDHWC",
+) -> Array:
+    """As in TensorFlow, every element within 1e-5 of its window's largest gets the whole gradient."""
+    axes = pooling_axes(orig_input.shape, 5, ksize=ksize, strides=strides, padding=padding, data_format=data_format)
+    image, largest, gradient = (channels_last(array, data_format) for array in (orig_input, orig_output, grad))
+    padded = windows.padded_canvas(len(image), axes, image.shape[-1], grad.dtype)
+    for view, values in zip(taps(padded, axes), taps(pad_image(image, axes, 0), axes), strict=True):
+        view += np.where(np.abs(values - largest) < 1e-5, gradient, 0)
     return in_format(windows.unpadded(padded, axes), data_format)
 
 

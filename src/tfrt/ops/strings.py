@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from tfrt import _native, dtypes
-from tfrt.corert.meta import Array, Ints, Meta, broadcast_shapes, common_dtype, normalize_axis
+from tfrt.corert.meta import Array, Ints, Meta, broadcast_shapes, common_dtype, normalize_axis, single_integer
 from tfrt.corert.registry import op
 from tfrt.errors import Error
 from tfrt.ops.columns import (
     Sparse,
+    blank,
+    checked_shape,
+    flat_positions,
     int64s,
     like_input,
     map_strings,
@@ -143,3 +146,19 @@ def ngrams(
     options = separator, left_pad, right_pad, ngram_widths, pad_width, preserve_short_sequences
     grams, splits = _native.ngrams(data, int64s(data_splits, "data_splits"), *options)
     return grams, splits.astype(data_splits.dtype, copy=False)
+
+
+@op("UnsortedSegmentJoin", None, own_dtype=("segment_ids", "num_segments"))
+def segment_join(inputs: Array, segment_ids: Array, num_segments: Array, *, separator: bytes = b"") -> Array:
+    count, rank = single_integer(num_segments, "num_segments"), segment_ids.ndim
+    if require_strings(inputs, "inputs").shape[:rank] != segment_ids.shape:
+        raise Error(f"segment_ids must have the first sizes of {Meta.of(inputs)}, but is {Meta.of(segment_ids)}")
+    shape, width = checked_shape((count, *inputs.shape[rank:])), math.prod(inputs.shape[rank:])
+    rows = flat_positions(int64s(segment_ids.ravel(), "segment_ids")[:, None], [count])
+    joined, groups = blank(shape, inputs.dtype), dict[int, list[bytes]]()
+    for at, string in zip((rows[:, None] * width + np.arange(width)).ravel().tolist(), inputs.flat, strict=True):
+        # As in TensorFlow, empty strings at a segment's start get no separator.
+        if string or at in groups:
+            groups.setdefault(at, []).append(string)
+    joined.reshape(-1)[list(groups)] = string_array(map(separator.join, groups.values()))
+    return joined

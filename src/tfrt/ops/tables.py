@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from tfrt import _native, dtypes
 from tfrt._native import Request
-from tfrt.corert.meta import Array, Ints, Meta
+from tfrt.corert.meta import Array, Ints, Meta, common_dtype
 from tfrt.corert.registry import Effect, op
 from tfrt.dtypes import DType
 from tfrt.errors import Code, Error
@@ -31,6 +32,7 @@ class Table:
         self.name, self.key_dtype, self.value_dtype = name, key_dtype, value_dtype
         self.value_shape, self.is_mutable, self.is_ready = value_shape, is_mutable, is_mutable
         self.lock = threading.Lock()
+        self.markers: Array | None = None  # the keys of empty and deleted buckets, if TensorFlow's table is dense
         self.clear()
 
     def clear(self) -> None:
@@ -46,6 +48,7 @@ class Table:
                 return self
             twin = Table(self.name, self.key_dtype, self.value_dtype, self.value_shape, self.is_mutable)
             twin.index, twin.keys, twin.values = self.index.copy(), self.keys.copy(), self.values.copy()
+            twin.markers = self.markers
             return twin
 
     def __str__(self) -> str:
@@ -149,6 +152,33 @@ def mutable_hash_table_of_tensors(
     return _open(request, container, shared_name, key_dtype, value_dtype, checked_shape(value_shape.dims), True)
 
 
+@op(
+    "MutableDenseHashTableV2",
+    None,
+    ignored={"use_node_name_sharing": False, "initial_num_buckets": 131072, "max_load_factor": 0.8},
+    effect=Effect.READS,
+)
+def mutable_dense_hash_table(
+    empty_key: Array,
+    deleted_key: Array,
+    *,
+    value_dtype: DType,
+    container: str = "",
+    shared_name: str = "",
+    value_shape: ShapeAttr = _SCALAR,
+    request: Request,
+) -> Any:
+    if empty_key.ndim or deleted_key.ndim or value_shape.dims is None:
+        raise Error(
+            f"only scalar keys and values of a known shape are supported, but a key is {Meta.of(empty_key)}",
+            Code.UNIMPLEMENTED,
+        )
+    key_dtype = common_dtype(Meta.of(empty_key), Meta.of(deleted_key))
+    table = _open(request, container, shared_name, key_dtype, value_dtype, checked_shape(value_shape.dims), True)
+    table.markers = np.stack((empty_key, deleted_key))
+    return table
+
+
 @op("LookupTableFindV2", None, effect=Effect.READS, **_USE)
 def find(table_handle: Any, keys: Array, default_value: Array) -> Array:
     table = _table(table_handle)
@@ -186,6 +216,8 @@ def export(table_handle: Any, *, Tkeys: DType, Tvalues: DType) -> tuple[Array, A
     with table.lock:
         table.require_ready()
         slots = np.delete(np.arange(table.index.slot_count), table.index.free_slots())
+        if table.markers is not None:
+            return table.keys[slots, None], table.values[slots].reshape(len(slots), math.prod(table.value_shape))
         return table.keys[slots], table.values[slots]
 
 
@@ -210,6 +242,10 @@ def remove(table_handle: Any, keys: Array) -> None:
 @op("LookupTableImportV2", None, outputs=(), effect=Effect.WRITES, **_USE)
 def import_entries(table_handle: Any, keys: Array, values: Array) -> None:
     table = _table(table_handle)
+    if table.markers is not None and values.size == keys.size * math.prod(table.value_shape):
+        table.require_dtypes(keys, values)
+        is_used = (keys.reshape(-1, 1) != table.markers).all(1)
+        keys, values = keys.ravel()[is_used], values.reshape(keys.size, *table.value_shape)[is_used]
     table.require_entries(keys, values)
     with table.lock:
         if table.is_mutable:

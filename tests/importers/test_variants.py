@@ -37,3 +37,16 @@ def test_mapping_from_and_to_ragged_rows(tmp_path):
         return {"sums": tf.map_fn(tf.reduce_sum, rows, fn_output_signature=tf.float32), "nested": nested.to_tensor()}
 
     compare(tmp_path, function)
+
+
+def test_the_shape_of_a_vector_of_variants(tmp_path):
+    def function(x):
+        ops = tf.raw_ops
+        rows, whole = (
+            ops.RaggedTensorToVariant(rt_nested_splits=[], rt_dense_values=x, batched_input=is_batched)
+            for is_batched in (True, False)
+        )
+        facts = [*ops.ShapeN(input=[rows, whole]), *(op(input=v) for op in (ops.Size, ops.Rank) for v in (rows, whole))]
+        return {f"fact_{index}": fact for index, fact in enumerate(facts)}
+
+    compare(tmp_path, function)

@@ -27,7 +27,7 @@ _ON_REFS = {
     "IsVariableInitialized": "VarIsInitializedOp",
 }
 _REF_PREFIXES = ("Apply", "SparseApply", "Scatter", "StridedSliceAssign")
-_ON_VARIANTS = {"ZerosLike": "_VariantZeros", "AddN": "_VariantSum", "Shape": "_VariantShape"}
+_ON_VARIANTS = ("ZerosLike", "AddN", "Shape", "ShapeN", "Size", "Rank")
 # The successor, the position and name of its new input, and that input's shape.
 _GREW_INPUTS = {
     "SpaceToBatch": ("SpaceToBatchND", 1, "block_size", (2,)),
@@ -55,8 +55,7 @@ def modernise(node: Any) -> list[Any]:
     if op in ("PrintV2", "TensorArrayCloseV3"):
         return [Node(node.name, "NoOp", controls)]
     if op in _ON_VARIANTS and "T" in node.attr and node.attr["T"].type == dtypes.VARIANT.tf_code:
-        kept = {key: attribute_value(value) for key, value in node.attr.items() if key == "out_type"}
-        return [Node(node.name, _ON_VARIANTS[op], list(node.input), attributes=kept)]
+        return _on_variants(node, controls)
     if op == "FakeParam":  # what a branch returns in the place of a value that only the other computes
         return [Node(node.name, "OptionalNone", controls)]
     if op == "AccumulateNV2":
@@ -72,6 +71,22 @@ def modernise(node: Any) -> list[Any]:
     if op.startswith("TensorArray") and op.endswith("V3"):
         return _tensor_array(node, controls)
     return [node]
+
+
+def _on_variants(node: Any, controls: list[str]) -> list[Any]:
+    """The usual ops take only arrays, and would see every variant as a scalar."""
+    if node.op in ("ZerosLike", "AddN"):
+        return [Node(node.name, "_VariantSum" if node.op == "AddN" else "_VariantZeros", list(node.input))]
+    kept = {key: attribute_value(value) for key, value in node.attr.items() if key == "out_type"}
+    made = [
+        Node(f"{node.name}/(shape {index})", "_VariantShape", [source, *controls], attributes=kept)
+        for index, source in enumerate(data_inputs(node))
+    ]
+    shapes = [shape.name for shape in made]
+    if node.op == "Size":
+        made.append(Node(f"{node.name}/(axis)", "Const", [], attributes={"value": tensor_attribute(np.array(0))}))
+        shapes.append(made[-1].name)
+    return [*made, Node(node.name, {"Size": "Prod", "Rank": "Size"}.get(node.op, FORWARD), shapes)]
 
 
 def _with_inputs(node: Any, controls: list[str]) -> list[Any]:

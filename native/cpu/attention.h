@@ -47,13 +47,13 @@ struct AttentionHead {
 
   void Attend(int64_t first, int64_t count) const {
     for (int64_t key = 0; key < padded_keys; key += kPanelColumns) {
-      MultiplyRows(Row(0, p.query_strides, first), p.query_strides[2], count, p.depth, keys + key * p.depth,
+      MultiplyRows({Row(0, p.query_strides, first), p.query_strides[2], count, p.depth}, keys + key * p.depth,
                    Min(kPanelColumns, padded_keys - key), scores + key, p.score_stride);
     }
     for (int64_t i = 0; i < count; ++i) Mask(first + i, scores + i * p.score_stride);
     SoftmaxRows(scores, scores, count, p.keys, p.score_stride);
     for (int64_t c = 0; c < p.columns; c += kPanelColumns) {
-      MultiplyRows(scores, p.score_stride, count, p.keys, values + c * p.keys, Min(kPanelColumns, p.columns - c),
+      MultiplyRows({scores, p.score_stride, count, p.keys}, values + c * p.keys, Min(kPanelColumns, p.columns - c),
                    Row<float>(5, p.output_strides, first) + c, p.output_strides[2]);
     }
   }

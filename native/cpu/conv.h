@@ -14,10 +14,30 @@ namespace {
 struct ConvGroup {
   // Fills table[tile][tap][row in tile]. Taps that fall in the padding point at zeros.
   void PointAtRows(int64_t first_row, int64_t count, const float** table) const {
-    const Axis &h = p.height, &w = p.width;
+    const Axis h = p.height, w = p.width;
+    if (h.input == 1 && h.output == 1 && w.input == w.output && taps == 1 && w.stride == 1 && !w.padding &&
+        !h.padding) {
+      for (int64_t row = 0; row < count; ++row) table[row] = input + (first_row + row) * p.pixel_stride;
+      return;
+    }
     int64_t x = first_row % w.output, y = first_row / w.output % h.output, image = first_row / w.output / h.output;
     for (int64_t row = 0; row < count; ++row) {
       const float** entry = table + row / kTileRows * taps * kTileRows + row % kTileRows;
+      // Most tiles lie in one line of the image, clear of the padding.
+      const int64_t top = y * h.stride - h.padding, left = x * w.stride - w.padding;
+      if (row % kTileRows == 0 && x + kTileRows < w.output && row + kTileRows <= count && top >= 0 && left >= 0 &&
+          top + (h.taps - 1) * h.dilation < h.input &&
+          left + (kTileRows - 1) * w.stride + (w.taps - 1) * w.dilation < w.input) {
+        const int64_t pixel = p.pixel_stride, step = w.stride * pixel;
+        for (int64_t i = 0; i < h.taps; ++i) {
+          const float* first = input + ((image * h.input + top + i * h.dilation) * w.input + left) * pixel;
+          for (int64_t j = 0; j < w.taps; ++j, first += w.dilation * pixel, entry += kTileRows) {
+            TFRT_UNROLL for (int r = 0; r < kTileRows; ++r) entry[r] = first + r * step;
+          }
+        }
+        x += kTileRows, row += kTileRows - 1;
+        continue;
+      }
       for (int64_t i = 0, at_y = y * h.stride - h.padding; i < h.taps; ++i, at_y += h.dilation) {
         const int64_t line = (image * h.input + at_y) * w.input;
         for (int64_t j = 0, at_x = x * w.stride - w.padding; j < w.taps; ++j, at_x += w.dilation, entry += kTileRows) {

@@ -68,7 +68,7 @@ struct Scratch {
 struct WinogradParameters {
   int64_t batch;
   Axis height, width;
-  int64_t depth, columns, point_stride, blocks, parts, prefetch;
+  int64_t depth, columns, point_stride, block_depth, blocks, parts, prefetch;
   Scratch scratch;
   Unary activation;
 };

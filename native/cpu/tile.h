@@ -13,16 +13,13 @@ constexpr int kPanelColumns = kPanelVectors * kLanes;
 struct Tile {
   // Four tiles fetch the next block of weights between them, each taking every fourth k.
   void Fetch(int64_t index, const float* next) {
-    const bool fetches = next && index < 4;
-    prefetch = reinterpret_cast<const char*>(fetches ? next + index * kPanelColumns : weights);
-    prefetch_step = fetches ? 4 * kPanelColumns * sizeof(float) : 0;
+    prefetch = reinterpret_cast<const char*>(next && index < 4 ? next + index * kPanelColumns : nullptr);
   }
 
   const float* const* rows;  // [tap][kTileRows]
   int64_t taps, first_k, last_k;
   const float* weights;
-  const char* prefetch;  // moves on by prefetch_step every four k
-  int64_t prefetch_step;
+  const char* prefetch;
   const float* start;  // what the sums begin from: the bias (stride 0), the previous block's sums, or null
   int64_t start_stride;
   const float* residual;
@@ -73,8 +70,11 @@ void MultiplyTile(const Tile& tile) {
     };
     int64_t k = tile.first_k;
     for (; k + 4 <= tile.last_k; k += 4) {
-      TFRT_UNROLL for (int line = 0; line < kPanelColumns * 4; line += 64) __builtin_prefetch(prefetch + line, 0, 2);
-      prefetch += tile.prefetch_step;
+      if (prefetch) {
+        TFRT_UNROLL for (int line = 0; line < kVectors * kLanes * 4; line += 64)
+            __builtin_prefetch(prefetch + line, 0, 2);
+        prefetch += 4 * kPanelColumns * sizeof(float);
+      }
       TFRT_UNROLL for (int i = 0; i < 4; ++i) step(k + i, i % kSets);
     }
     for (; k < tile.last_k; ++k) step(k, 0);
@@ -99,19 +99,31 @@ TileFunction ChooseTile(int64_t rows, int64_t vectors) {
   return MultiplyTile<kRows, kVectors>;
 }
 
-// The product of `count` rows and one whole panel, with no epilogue. It fetches `next_panel` meanwhile, if given.
-void MultiplyRows(const float* rows, int64_t row_stride, int64_t count, int64_t depth, const float* panel,
-                  int64_t columns, float* output, int64_t output_stride, const float* next_panel = nullptr) {
+struct Rows {
+  const float* data;
+  int64_t stride, count, depth;
+};
+
+// The product of rows and one whole panel, with no epilogue. Each `block_depth` terms are summed apart, which rounds
+// less than one long sum does. If it `fetches`, the panel that follows in memory is fetched meanwhile.
+void MultiplyRows(const Rows& rows, const float* panel, int64_t columns, float* output, int64_t output_stride,
+                  int64_t block_depth = 256, bool fetches = false) {
   const float* table[kTileRows];
-  Tile tile{table, 1, 0, depth, panel, nullptr, 0, nullptr, 0, nullptr, nullptr, nullptr, output_stride, columns};
-  const int64_t tiles = Max(CeilDiv(count, kTileRows), next_panel ? Min(count / 4, 4) : 0);
-  for (int64_t index = 0, row = 0; index < tiles; ++index) {
-    const int64_t height = (count - row) / (tiles - index);
-    for (int64_t r = 0; r < height; ++r) table[r] = rows + (row + r) * row_stride;
-    tile.Fetch(index, next_panel);
-    tile.output = output + row * output_stride;
-    ChooseTile(height, CeilDiv(columns, kLanes))(tile);
-    row += height;
+  Tile tile{table, 1, 0, 0, panel, nullptr, nullptr, output_stride, nullptr, nullptr, nullptr, output_stride, columns};
+  const uint32_t count = rows.count, tiles = Max(CeilDiv(count, kTileRows), fetches ? Min(count / 4, 4) : 0);
+  const uint32_t height = count / tiles, taller = count % tiles;
+  const int64_t vectors = CeilDiv(columns, kLanes);
+  const TileFunction multiply[2] = {ChooseTile(height, vectors), ChooseTile(height + 1, vectors)};
+  for (; tile.first_k < rows.depth; tile.first_k = tile.last_k) {
+    tile.last_k = Min(rows.depth, tile.first_k + block_depth);
+    tile.weights = panel + tile.first_k * kPanelColumns;
+    for (uint32_t index = 0, row = 0; index < tiles; row += height + (index++ < taller)) {
+      for (int r = 0; r < kTileRows; ++r) table[r] = rows.data + (row + r) * rows.stride;
+      tile.Fetch(index, fetches ? tile.weights + rows.depth * kPanelColumns : nullptr);
+      tile.output = output + row * output_stride;
+      tile.start = tile.first_k ? tile.output : nullptr;
+      multiply[index < taller](tile);
+    }
   }
 }
 

@@ -149,9 +149,9 @@ struct WinogradTask {
       const int64_t start = panel * kPanelColumns, columns = Min(kPanelColumns, p.columns - start);
       const float* at_point = weights + panel * kPoints * matrix;
       for (int point = 0; point < kPoints; ++point, at_point += matrix) {
-        MultiplyRows(scratch + point * p.point_stride, tile_stride, count, p.depth, at_point,
-                     CeilDiv(columns, kLanes) * kLanes, products + point * kPanelColumns, kProducts,
-                     p.prefetch ? at_point + matrix : nullptr);
+        MultiplyRows({scratch + point * p.point_stride, tile_stride, count, p.depth}, at_point,
+                     CeilDiv(columns, kLanes) * kLanes, products + point * kPanelColumns, kProducts, p.block_depth,
+                     p.prefetch);
       }
       for (int64_t i = 0; i < count; ++i) {
         const Corner corner = CornerOf(first_tile + i);

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfrt.backends.cpu import copies, packing, windows, winograd
-from tfrt.backends.cpu.gemm import Epilogue, multiply
+from tfrt.backends.cpu.gemm import Epilogue, multiply, plain_axis
 from tfrt.backends.cpu.plan import Address, Declined, PlanBuilder, View, planner
 from tfrt.backends.cpu.strides import dense_strides
 from tfrt.corert.meta import Meta
@@ -29,8 +29,10 @@ def _directly(
 ) -> View:
     (height, width), channels, groups = axes, input.shape[3], packed.shape[0]
     depth, columns = channels // groups, result.shape[3] // groups
-    is_padded = width.before or width.after
-    if groups == 1 and width.dilation == 1 and min(width[5:]) >= 0 and (channels < _FEW_CHANNELS or not is_padded):
+    is_padded, batch = width.before or width.after, input.shape[0]
+    if all(axis == plain_axis(axis.input) for axis in axes):
+        batch, height, width = 1, plain_axis(1), plain_axis(input.size // channels)
+    elif groups == 1 and width.dilation == 1 and min(width[5:]) >= 0 and (channels < _FEW_CHANNELS or not is_padded):
         # Without padding at the sides, a row of taps is one contiguous run of the input.
         input = copies.padded(plan, input, [(0, 0), (0, 0), (width.before, width.after), (0, 0)])
         depth, width = depth * width.taps, Axis(input.shape[2], width.output, 1, width.stride, 1, 0, 0)
@@ -41,7 +43,7 @@ def _directly(
         packed,
         epilogue,
         (height, width),
-        batch=input.shape[0],
+        batch=batch,
         pixel_stride=channels,
         depth=depth,
         columns=columns,

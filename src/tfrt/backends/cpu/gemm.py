@@ -30,7 +30,7 @@ class Epilogue(NamedTuple):
         return cls(bias, residual, function_of(activation, leakyrelu_alpha))
 
 
-def _plain_axis(size: int) -> Axis:
+def plain_axis(size: int) -> Axis:
     return Axis(size, size, 1, 1, 1, 0, 0)
 
 
@@ -101,7 +101,7 @@ def _matrix_product(
         a,
         packed,
         epilogue,
-        (_plain_axis(1), _plain_axis(rows)),
+        (plain_axis(1), plain_axis(rows)),
         batch=1,
         pixel_stride=depth,
         depth=depth,

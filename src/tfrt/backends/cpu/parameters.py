@@ -88,6 +88,7 @@ class Winograd(ctypes.Structure):
         ("height", Axis),
         ("width", Axis),
         *_ints("depth", "columns", "point_stride"),  # the last is between the points of a transformed input tile
+        *_ints("block_depth"),  # how many terms are summed at a time
         *_ints("blocks", "parts", "prefetch"),  # a task is one block of the tiles and one part of the panels
         ("scratch", Scratch),
         ("activation", Function),

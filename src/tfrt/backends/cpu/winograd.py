@@ -39,6 +39,11 @@ def _point_stride(depth: int) -> int:
     return (math.ceil(depth / 16) | 1) * 16
 
 
+def _block_depth(depth: int) -> int:
+    """The output transform magnifies the rounding of the sums. That is least if blocks grow as the depth's root."""
+    return 4 * math.ceil(depth / round(math.sqrt(depth) / 3.5) / 4)
+
+
 def _scratch_per_tile(size: int, depth: int, panel_columns: int) -> int:
     return (size + 2) ** 2 * (_point_stride(depth) + panel_columns) + 32
 
@@ -84,7 +89,7 @@ def convolve(
         return None
     floats = math.ceil(tiling.tiles / tiling.blocks) * _scratch_per_tile(tiling.size, depth, width)
     slots, scratch = plan.scratch(tiling.blocks * tiling.parts, floats)
-    geometry = input.shape[0], axes[0][:6], axes[1][:6], depth, columns, _point_stride(depth)
+    geometry = input.shape[0], axes[0][:6], axes[1][:6], depth, columns, _point_stride(depth), _block_depth(depth)
     block = parameters.Winograd(*geometry, tiling.blocks, tiling.parts, tiling.prefetch, slots, epilogue.activation)
 
     def transform(plan: PlanBuilder, filter: View) -> View:

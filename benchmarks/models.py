@@ -56,6 +56,13 @@ def unet() -> keras.Model:
     return keras.Model(image, layers.Conv2D(2, 1)(x))
 
 
+def convnet_any_size() -> keras.Model:
+    convolutions = (layers.Conv2D(32, 3, strides, "same", activation="relu") for strides in (2, 1, 2, 1))
+    return keras.Sequential(
+        [keras.Input((None, None, 3)), *convolutions, layers.GlobalAveragePooling2D(), layers.Dense(10)]
+    )
+
+
 def lstm() -> keras.Model:
     return keras.Sequential(
         [keras.Input((100, 128)), layers.LSTM(256, return_sequences=True), layers.LSTM(256), layers.Dense(10)]
@@ -90,7 +97,7 @@ BUILDERS = {
     "efficientnet_b0": lambda: classifier("EfficientNetB0"),
     "inception_v3": lambda: classifier("InceptionV3"),
     "encoder_any_length": lambda: encoder(None),
-    **{builder.__name__: builder for builder in (encoder, mlp, unet, lstm, bert_base, convnext_tiny)},
+    **{builder.__name__: builder for builder in (encoder, mlp, unet, lstm, bert_base, convnext_tiny, convnet_any_size)},
 }
 
 if __name__ == "__main__":

@@ -25,7 +25,17 @@ from tfrt.cli.bench import made_up_input
 
 HERE = Path(__file__).parent
 CACHE = HERE.parent / "build" / "models"
-DEFAULT_RACES = ("resnet50", "resnet50:8", "mobilenet_v2", "encoder", "mlp")
+DEFAULT_RACES = (
+    "resnet50",
+    "resnet50:8",
+    "mobilenet_v2",
+    "encoder",
+    "mlp",
+    "efficientnet_b0",
+    "inception_v3",
+    "unet",
+    "lstm",
+)
 ENVIRONMENT = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "TF_CPP_MIN_LOG_LEVEL": "3"}
 TOLERANCE = 1e-4  # of the largest value
 PAUSE_SECONDS = 0.2  # lets the last runtime's threads stop spinning

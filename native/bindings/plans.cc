@@ -48,6 +48,30 @@ Plan::Step StepOf(nb::handle row, const std::string& instruction_set) {
   return step;
 }
 
+std::vector<Ref<Buffer>> BuffersOf(nb::list constants) {
+  std::vector<Ref<Buffer>> buffers;
+  for (nb::handle array : constants) {
+    const Ref<Tensor> tensor = TensorFromArray(array);
+    if (!tensor) throw nb::value_error("a plan's constants must be numeric arrays");
+    // Holding the array itself keeps it in the cache of packed weights, and marks it as not the plan's to reuse.
+    const Buffer& buffer = *tensor->buffer;
+    buffers.push_back(buffer.IsBorrowed() ? tensor->buffer
+                                          : Buffer::Borrow(buffer.data(), buffer.size(), PythonObject::Wrap(array)));
+  }
+  return buffers;
+}
+
+// The same steps on other constants of the same sizes.
+Value WithConstants(const Value& value, nb::list constants) {
+  const Plan& original = *value.As<Plan>();
+  auto plan = Make<Plan>();
+  plan->inputs = std::vector(original.inputs), plan->outputs = std::vector(original.outputs),
+  plan->steps = original.steps;
+  plan->arena_bytes = original.arena_bytes, plan->arenas = original.arenas;
+  plan->constants = BuffersOf(constants);
+  return plan;
+}
+
 Value BuildPlan(const std::string& instruction_set, nb::list inputs, nb::list outputs, nb::list constants,
                 nb::list steps, size_t arena_bytes, const Handle<ArenaPool>& arenas, bool is_region) {
   auto plan = Make<Plan>();
@@ -57,14 +81,7 @@ Value BuildPlan(const std::string& instruction_set, nb::list inputs, nb::list ou
     plan->outputs.push_back(
         {MetaOf(row[0]), nb::cast<std::optional<uint32_t>>(row[1]), nb::cast<std::vector<uint32_t>>(row[2])});
   }
-  for (nb::handle array : constants) {
-    const Ref<Tensor> tensor = TensorFromArray(array);
-    if (!tensor) throw nb::value_error("a plan's constants must be numeric arrays");
-    // Holding the array itself keeps it in the cache of packed weights, and marks it as not the plan's to reuse.
-    const Buffer& buffer = *tensor->buffer;
-    plan->constants.push_back(
-        buffer.IsBorrowed() ? tensor->buffer : Buffer::Borrow(buffer.data(), buffer.size(), PythonObject::Wrap(array)));
-  }
+  plan->constants = BuffersOf(constants);
   for (nb::handle row : steps) plan->steps.push_back(StepOf(row, instruction_set));
   plan->arena_bytes = arena_bytes;
   plan->arenas = arenas.ref;
@@ -121,20 +138,19 @@ class PythonDispatcher final : public Dispatcher {
   const std::string python_label_;
 };
 
-// For work that planners do once, on inputs of the dtypes and shapes that they planned for.
-nb::object RunPlan(const Value& value, const Handle<Request>& request, nb::handle input) {
-  const Value tensor = FromPython(input);
+// For work that planners do once: a plan without results, which writes to the last of the arrays that it was made for.
+void RunPlan(const Value& value, const Handle<Request>& request, nb::sequence arrays) {
+  Values values;
+  for (nb::handle array : arrays) values.push_back(FromPython(array));
   Operands operands;
-  operands.Add(tensor, false);
-  Value result;
+  for (const Value& tensor : values) operands.Add(tensor, false);
   Ref<Error> error;
   {
     const WithoutGil released;
-    error = value.As<Plan>()->Run(operands, {&result, 1}, *request.ref);
+    error = value.As<Plan>()->Run(operands, {}, *request.ref);
   }
   RaiseInterruption(*request.ref);
   if (error) Raise(ToPython(Value(std::move(error))));
-  return ToPython(result);
 }
 
 // The inputs and results must be as many as the dispatcher was made for.
@@ -171,9 +187,10 @@ void BindPlans(nb::module_& module) {
     return sets;
   });
   module.def("build_plan", BuildPlan);
+  module.def("with_constants", WithConstants);
   module.def("run_plan", RunPlan);
   module.def("run_op", RunOp);
-  nb::class_<Handle<PlanCache>>(module, "PlanCache", nb::is_weak_referenceable())
+  nb::class_<Handle<PlanCache>>(module, "PlanCache")
       .def("__init__", [](Handle<PlanCache>* self, size_t spare, size_t per_user) {
         new (self) Handle<PlanCache>{Make<PlanCache>(spare, per_user)};
       });

@@ -11,9 +11,10 @@ constexpr int kPanelVectors = kLanes == 16 ? 4 : 2;
 constexpr int kPanelColumns = kPanelVectors * kLanes;
 
 struct Tile {
-  // Four tiles fetch the next block of weights between them, each taking every fourth k.
+  // Four tiles fetch the next block of weights between them, each taking a quarter.
   void Fetch(int64_t index, const float* next) {
-    prefetch = reinterpret_cast<const char*>(next && index < 4 ? next + index * kPanelColumns : nullptr);
+    prefetch = reinterpret_cast<const char*>(
+        next && index < 4 ? next + index * taps * (last_k - first_k) / 4 * kPanelColumns : nullptr);
   }
 
   const float* const* rows;  // [tap][kTileRows]
@@ -73,7 +74,7 @@ void MultiplyTile(const Tile& tile) {
       if (prefetch) {
         TFRT_UNROLL for (int line = 0; line < kVectors * kLanes * 4; line += 64)
             __builtin_prefetch(prefetch + line, 0, 2);
-        prefetch += 4 * kPanelColumns * sizeof(float);
+        prefetch += kPanelColumns * sizeof(float);
       }
       TFRT_UNROLL for (int i = 0; i < 4; ++i) step(k + i, i % kSets);
     }

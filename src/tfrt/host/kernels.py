@@ -21,7 +21,7 @@ class Environment:
     plans: Sequence[_native.Value] = ()
     threads: int = 1
     arenas: _native.ArenaPool = field(default_factory=_native.ArenaPool)
-    plan_caches: WeakValueDictionary[str, _native.PlanCache] = field(default_factory=WeakValueDictionary)
+    shared_plans: WeakValueDictionary[str, Any] = field(default_factory=WeakValueDictionary)
 
 
 class Site(NamedTuple):

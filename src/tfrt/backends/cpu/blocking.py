@@ -61,6 +61,8 @@ def choose_blocking(
     blocks = math.ceil(rows / block_rows)
     task_panels = _even_part(panels, math.ceil(panels * blocks / tasks))
     if rows <= TILE_ROWS:
+        # With equal shares, each core keeps its weights in its own cache from one step of a loop to the next.
+        task_panels = max(task_panels, math.ceil(panels / min(tasks, 2 * threads)))
         return Blocking(block_rows, taps, depth, block_rows, task_panels, False, False)
     block_taps = _even_part(taps, _BLOCK_DEPTH // depth)
     block_depth = _even_part(depth, _BLOCK_DEPTH, 4) if depth > _BLOCK_DEPTH else depth

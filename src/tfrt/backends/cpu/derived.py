@@ -2,11 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
+import mmap
+import os
+import threading
 import weakref
 from collections.abc import Callable, Hashable
 
+import numpy as np
+
 from tfrt.bef.images import release_pages
-from tfrt.corert.meta import Array
+from tfrt.corert.meta import Array, Ints
+from tfrt.dtypes import DType
+from tfrt.errors import Code, Error
+from tfrt.host.context import allocate_array, default_host
+
+_SMALLEST_IN_SLAB, _HUGE_PAGE, _SLAB = 64 << 10, 2 << 20, 32 << 20
+# The slab that is being filled, which its arrays keep alive, and how many of its bytes they have.
+_slab: Callable[[], mmap.mmap | None] = type(None)
+_taken = 0
+_lock = threading.Lock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 # An entry lives as long as a plan uses it, and keeps its source alive, so that the address in its key cannot come to
 # mean other weights.
@@ -21,3 +38,27 @@ def derive(source: Array, recipe: Hashable, make: Callable[[Array], Array]) -> A
         release_pages(source)
         _derived[key] = weakref.ref(made, lambda _: _derived.pop(key, None)), source
     return made
+
+
+def allocate(shape: Ints, dtype: DType) -> Array:
+    """Weights are streamed through, which on small pages is held up by the TLB. So they share slabs of huge pages."""
+    global _slab, _taken
+    size = math.prod(shape) * dtype.size
+    if size < _SMALLEST_IN_SLAB:
+        return allocate_array(default_host(), shape, dtype)
+    with _lock:
+        if (slab := _slab()) is None or _taken + size > len(slab):
+            slab = _map(max(size + _HUGE_PAGE, _SLAB))
+            _slab, _taken = weakref.ref(slab), -np.frombuffer(slab, np.uint8).ctypes.data % _HUGE_PAGE
+        start, _taken = _taken, _taken + size + -size % 64
+    return np.ndarray(shape, dtype.numpy, slab, start)
+
+
+def _map(size: int) -> mmap.mmap:
+    try:
+        slab = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise Error(f"cannot allocate {size} bytes for packed weights", Code.RESOURCE_EXHAUSTED) from None
+    with contextlib.suppress(AttributeError, OSError):
+        slab.madvise(mmap.MADV_HUGEPAGE)
+    return slab

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from tfrt import _native, dtypes
@@ -18,16 +18,34 @@ from tfrt.ops.shape import SHAPE_READERS
 # Past these, an op takes about 100 us, ten times what it costs to hand it to another thread.
 _COSTLY_PLAN = 4_000_000
 _COSTLY_ELEMENTS = 100_000
-_UNSHARED_PLANS = 32
+_UNSHARED_PLANS, _RECENT_PLANS = 32, 8
 _INPUT_SHAPES = 256  # about how many a model keeps its plans for
 
 
-def _plan_cache(definition: OpDef, attributes: Mapping[str, Any], environment: Environment) -> _native.PlanCache:
+_Description = tuple[_native.Value | None, list[MetaRow], bool]  # the plan, the results, and whether the op is costly
+
+
+class _Plans:
+    """An op's plans. `recent` has the last few, so that the next layer need only put its own weights into one."""
+
+    def __init__(self, spare: int, per_user: int) -> None:
+        self.cache = _native.PlanCache(spare, per_user)
+        self.recent: dict[Hashable, tuple[PlanBuilder, _native.Value, list[MetaRow], bool]] = {}
+
+
+def _plans_for(definition: OpDef, attributes: Mapping[str, Any], environment: Environment) -> _Plans:
     """A model's layers repeat their shapes, so a new input shape needs few new plans if they share them."""
     if not (environment.weights and definition.is_builtin and has_planner(definition.name)):
-        return _native.PlanCache(_UNSHARED_PLANS, 0)
-    cache = _native.PlanCache(_INPUT_SHAPES, _INPUT_SHAPES if bakes_constants(definition.name) else _INPUT_SHAPES // 4)
-    return environment.plan_caches.setdefault(f"{definition.name} {attributes}", cache)
+        return _Plans(_UNSHARED_PLANS, 0)
+    plans = _Plans(_INPUT_SHAPES, _INPUT_SHAPES if bakes_constants(definition.name) else _INPUT_SHAPES // 4)
+    shared: _Plans = environment.shared_plans.setdefault(f"{definition.name} {attributes}", plans)
+    return shared
+
+
+def _likeness(meta: Meta) -> Hashable:
+    """All that a plan's steps can depend on."""
+    is_weight = meta.value is not None and meta.dtype.kind == "f"
+    return meta.dtype, meta.shape, is_weight or (None if meta.value is None else meta.value.tobytes())
 
 
 class _OpSite:
@@ -38,12 +56,20 @@ class _OpSite:
         self._attributes = attributes
         self._environment = environment
         self._label = label
-        self.plans = _plan_cache(definition, attributes, environment)
+        self.plans = _plans_for(definition, attributes, environment)
 
-    def describe(self, given: Sequence[tuple[Any, ...]]) -> tuple[_native.Value | None, list[MetaRow], bool]:
-        """The plan, the results' metadata and whether the op is costly. An input is (value,) or (dtype code, shape)."""
-        definition = self._definition
+    def describe(self, given: Sequence[tuple[Any, ...]]) -> _Description:
+        """An input is (value,) or (dtype code, shape)."""
+        definition, recent = self._definition, self.plans.recent
         metas = [Meta.of(*row) if len(row) == 1 else Meta(dtypes.BY_BEF_CODE[row[0]], row[1]) for row in given]
+        has_weights = bakes_constants(definition.name) and any(
+            m.value is not None and m.dtype.kind == "f" for m in metas
+        )
+        key = tuple(map(_likeness, metas)) if has_weights else None
+        if found := recent.get(key):
+            builder, plan, rows, is_costly = found
+            return _native.with_constants(plan, builder.constants_for([meta.value for meta in metas])), rows, is_costly
+
         results = definition.infer(metas, self._attributes) or []
         rows = list(map(meta_row, results))
         if definition.is_collective:
@@ -54,7 +80,12 @@ class _OpSite:
                 definition, list(map(builder.input, metas)), self._attributes, results, self._label
             ):
                 is_costly = definition.is_costly or builder.cost() > _COSTLY_PLAN
-                return builder.finish(views, self._environment.arenas), rows, is_costly
+                plan = builder.finish(views, self._environment.arenas)
+                if len(recent) >= _RECENT_PLANS:
+                    recent.clear()
+                if key:
+                    recent[key] = builder, plan, rows, is_costly
+                return plan, rows, is_costly
         size = sum(meta.size for meta in (*metas, *results)) if definition.name not in SHAPE_READERS else 0
         return None, rows, definition.is_costly or size > _COSTLY_ELEMENTS
 
@@ -70,7 +101,7 @@ def make_dispatcher(
     site = _OpSite(definition, attributes, environment, label)
     return _native.build_dispatcher(
         site,
-        site.plans,
+        site.plans.cache,
         definition.shape_input_indices(input_count, attributes),
         bakes_constants(definition.name),
         label,

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 from tfrt import _native, dtypes
 from tfrt.backends.cpu import instruction_sets, parameters
 from tfrt.backends.cpu.arena import Arena
-from tfrt.backends.cpu.derived import derive
+from tfrt.backends.cpu.derived import allocate, derive
 from tfrt.corert.meta import Array, Ints, Meta
 from tfrt.corert.registry import OpDef
 from tfrt.host.context import default_host
@@ -79,6 +79,8 @@ class PlanBuilder:
         self._inputs: list[View] = []
         self._steps: list[_Step] = []
         self._label = ""
+        self._derivations: list[tuple[Buffer, Buffer, Callable[[Array], Array]]] = []
+        self._constants: dict[Buffer, Array] = {}
 
     def temporary(self, meta: Meta) -> View:
         return View(meta.dtype, meta.shape, buffer=Buffer(meta.size * meta.dtype.size))
@@ -106,13 +108,33 @@ class PlanBuilder:
         if source.value is None:
             return add_steps(self, source)
 
-        def run(array: Array) -> Array:
-            builder = PlanBuilder(self.threads)
-            result = add_steps(builder, builder.input(Meta(source.dtype, source.shape)))
-            request = _native.Request(default_host(), _native.Resources(), self.threads)
-            return _native.run_plan(builder.finish([result], _native.ArenaPool()), request, array)
+        threads, key = self.threads, (recipe, self.instruction_set)  # a closure over `self` would make a cycle
 
-        return self.constant(derive(source.value, (recipe, self.instruction_set), run))
+        def run(array: Array) -> Array:
+            builder = PlanBuilder(threads)
+            result = add_steps(builder, builder.input(Meta(source.dtype, source.shape)))
+            builder.declare_input(result)  # so that it is written where we say
+            made, request = (
+                allocate(result.shape, result.dtype),
+                _native.Request(default_host(), _native.Resources(), threads),
+            )
+            _native.run_plan(builder.finish([], _native.ArenaPool()), request, [array, made])
+            return made
+
+        def make(array: Array) -> Array:
+            return derive(array.reshape(source.shape), key, run)
+
+        made = self.constant(make(source.value))
+        self._derivations.append((source.buffer, made.buffer, make))
+        return made
+
+    def constants_for(self, values: Sequence[Array | None]) -> list[Array]:
+        """The finished plan's constants for inputs of other values. Planners read floats only through `precompute`."""
+        arrays = {view.buffer: value for view, value in zip(self._inputs, values, strict=True) if value is not None}
+        for source, made, make in self._derivations:
+            if source in arrays:
+                arrays[made] = make(arrays[source])
+        return [arrays.get(buffer, array) for buffer, array in self._constants.items()]
 
     def task_size(self, items: int, item_cost: float) -> int:
         """How many items a thread should take at a time. The cost is in elements moved."""
@@ -183,7 +205,7 @@ class PlanBuilder:
         inputs = {view.buffer: index for index, view in enumerate(self._inputs)}
         spaces = {buffer: 1 + index for buffer, index in inputs.items()}
         used = [buffer for step in self._steps for buffer in step.buffers()] + [view.buffer for view in outputs]
-        constants = [buffer for buffer in dict.fromkeys(used) if buffer.constant is not None]
+        self._constants = constants = {buffer: buffer.constant for buffer in used if buffer.constant is not None}
         spaces |= {buffer: 1 + len(inputs) + len(outputs) + index for index, buffer in enumerate(constants)}
         last_use = {buffer: index for index, step in enumerate(self._steps) for buffer in step.buffers()}
         last_use |= dict.fromkeys((view.buffer for view in outputs), len(self._steps))
@@ -208,7 +230,7 @@ class PlanBuilder:
             )
             for step in self._steps
         ]
-        input_rows, arrays = list(map(meta_row, self._inputs)), [buffer.constant for buffer in constants]
+        input_rows, arrays = list(map(meta_row, self._inputs)), list(constants.values())
         return _native.build_plan(
             self.instruction_set.name, input_rows, output_rows, arrays, steps, arena_size, arenas, is_region
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -10,10 +11,12 @@ from tfrt.backends.cpu.plan import Declined
 from tfrt.corert.meta import Ints
 
 
+@functools.lru_cache(maxsize=256)
 def dense_strides(shape: Ints) -> Ints:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+@functools.lru_cache(maxsize=256)
 def broadcast_strides(shape: Ints, target: Ints) -> Ints:
     strides = (stride if size > 1 else 0 for size, stride in zip(shape, dense_strides(shape), strict=True))
     return (*[0] * (len(target) - len(shape)), *strides)

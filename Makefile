@@ -42,6 +42,7 @@ bench: $(VENV)/extra-bench
 	$(PIP) --no-deps openvino  # without its telemetry package
 	$(BIN)/python benchmarks/race.py
 	$(BIN)/python benchmarks/shapes.py
+	$(BIN)/python benchmarks/sharing.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/tools.py
 	$(BIN)/python benchmarks/eager.py

@@ -4,53 +4,18 @@ import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from primitives import CHANNELS, EPILOGUES, check, check_fused, oracle
 from support import assert_same, randoms, run_op
 
 import tfrt
 from tfrt.backends.cpu.elementwise import NATIVE_OPS
 from tfrt.corert.registry import find_op
-from tfrt.ops.fused import ACTIVATIONS
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 
 UNARY = sorted(name for name in NATIVE_OPS if len(find_op(name).inputs) == 1)
 BINARY = sorted(NATIVE_OPS - set(UNARY))
-CHANNELS = st.sampled_from([1, 2, 3, 7, 8, 15, 16, 17, 33, 65, 130])
-EPILOGUES = st.tuples(st.booleans(), st.booleans(), st.sampled_from([None, *ACTIVATIONS]))
 SHAPES = st.lists(st.sampled_from([1, 2, 3, 5, 9, 17, 40]), max_size=4).map(tuple)
-
-
-def oracle(name, inputs, attributes):
-    """In float64 where the op allows it, so that the oracle's own rounding does not count."""
-    definition = find_op(name)
-    wide = [array.astype(np.float64) if array.dtype == np.float32 else array for array in inputs]
-    results = definition.evaluate(wide, definition.bind_attributes(attributes))
-    with np.errstate(over="ignore"):
-        return [result.astype(np.float32) if result.dtype == np.float64 else result for result in results]
-
-
-def check(name, *inputs, constants=(), **attributes):
-    expected, before = oracle(name, inputs, attributes), [array.copy() for array in inputs]
-    for threads in (1, 2):
-        results, is_native = run_op(name, inputs, attributes, constants, threads)
-        assert is_native
-        for result, wanted in zip(results, expected, strict=True):
-            assert_same(result, wanted)
-    for array, original in zip(inputs, before, strict=True):
-        np.testing.assert_array_equal(array, original)
-
-
-def check_fused(name, a, b, epilogue, weights_are_constant, **attributes):
-    try:
-        shape = oracle(name, [a, b], attributes)[0].shape
-    except tfrt.Error:
-        shape = (0,)
-    assume(0 not in shape)
-    has_bias, has_residual, activation = epilogue
-    extras = [randoms(shape[-1], seed=2)] * has_bias + [randoms(*shape, seed=3)] * has_residual
-    fused_ops = ["BiasAdd"] * has_bias + ["Add"] * has_residual + [activation] * bool(activation)
-    constants = range(1, 2 + has_bias) if weights_are_constant else ()
-    check(f"_Fused{name}", a, b, *extras, constants=constants, fused_ops=fused_ops, **attributes)
 
 
 @st.composite
@@ -148,10 +113,24 @@ def test_pooling(window, channels, name):
     check(name, randoms(*image, channels), ksize=[1, *taps, 1], **attributes)
 
 
-@pytest.mark.parametrize("name", UNARY)
+MAGNITUDES = np.concatenate([np.geomspace(1e-18, 1e18, 4001), np.linspace(0, 12, 20001), np.linspace(12, 87, 1001)])
+EVERYWHERE = np.concatenate([MAGNITUDES, -MAGNITUDES, [np.inf, -np.inf, np.nan]]).astype(np.float32)
+GELUS = ("_Gelu", "_TanhGelu")
+
+
+@pytest.mark.parametrize("name", GELUS)
+def test_gelu_is_as_accurate_as_a_sum_with_one_in_float32(name):
+    """TensorFlow's formulas add one to erf or tanh, which leaves an absolute error in the negative tail."""
+    (result,), is_native = run_op(name, [EVERYWHERE], {})
+    assert is_native
+    expected = oracle(name, [EVERYWHERE], {})[0]
+    np.testing.assert_allclose(result, expected, rtol=6e-7, atol=1e-7)
+    np.testing.assert_allclose(result, expected, rtol=3e-3, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", [name for name in UNARY if name not in GELUS])
 def test_unary_function_is_accurate_everywhere(name):
-    magnitudes = np.concatenate([np.geomspace(1e-18, 1e18, 4001), np.linspace(0, 12, 20001), np.linspace(12, 87, 1001)])
-    x = np.concatenate([magnitudes, -magnitudes, [np.inf, -np.inf, np.nan]]).astype(np.float32)
+    x = EVERYWHERE
     (result,), is_native = run_op(name, [x], {})
     assert is_native
     # Squaring a rounded x costs erfc's far tail some digits.

@@ -13,6 +13,7 @@ import cffi
 import numpy as np
 import pytest
 import tensorflow as tf
+import threadpoolctl
 from support import EXAMPLES, assert_same, eventually, export, program, randoms, steps_of, tool
 from tensorflow.core.protobuf import saved_model_pb2
 
@@ -313,3 +314,15 @@ def test_a_deadline_reaches_what_an_op_has_called(tmp_path):
     tfrt.function(lambda x: ops.Spins(x=x)).save(tmp_path / "spins.bef", TensorSpec([]))
     assert tfrt.load(tmp_path / "spins.bef").submit({"x": 1}, timeout=0.3).exception()
     eventually(lambda: log == ["stopped"])
+
+
+def blas_threads():
+    return [pool["num_threads"] for pool in threadpoolctl.threadpool_info() if "numpy" in pool["filepath"]]
+
+
+def test_a_models_cap_on_threads_holds_for_blas_too(tmp_path):
+    register_op("CountsBlasThreads")(lambda x: np.array(blas_threads()))
+    x, before = np.ones(5000), blas_threads()
+    tfrt.function(lambda x: ops.CountsBlasThreads(x=x)).save(tmp_path / "model.bef", x)
+    assert tfrt.load(tmp_path / "model.bef", threads=1)(x=x)["output_0"].tolist() == [1] * len(before)
+    assert blas_threads() == before

@@ -8,7 +8,17 @@ import tfrt
 
 pytestmark = pytest.mark.timeout(900)
 
-NAMES = ["resnet50", "mobilenet_v2", "efficientnet_b0", "convnext_tiny", "inception_v3", "bert_base", "unet", "lstm"]
+NAMES = [
+    "resnet50",
+    "mobilenet_v2",
+    "efficientnet_b0",
+    "convnext_tiny",
+    "inception_v3",
+    "bert_base",
+    "unet",
+    "lstm",
+    "encoder_any_length",
+]
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -14,11 +14,13 @@ import numpy as np
 from tfrt.compiler import graph
 from tfrt.compiler.fold import Memo
 from tfrt.compiler.prune import prune
+from tfrt.compiler.rewriting import Edits, Metas, Replacement, is_float32
 from tfrt.corert.meta import Array
 from tfrt.ir.core import Block, Operation, Value
 
 # Producer -> the rank of its weights and of its result.
 _PRODUCERS = {"tf.Conv2D": 4, "tf.DepthwiseConv2dNative": 4, "tf.MatMul": 2}
+_BATCH_NORMS = ("tf.FusedBatchNorm", "tf.FusedBatchNormV2", "tf.FusedBatchNormV3")
 _Affine = tuple[Array | float, Array | float]  # y = x * scale + shift
 _Users = Mapping[Value, Sequence[Operation]]
 
@@ -31,6 +33,21 @@ def fold_batch_norm(block: Block, memo: Memo) -> None:
                 edits |= _fold(operation, users, memo)
     graph.splice(block, edits)
     prune(block)
+
+
+def expand_batch_norm(block: Block, metas: Metas) -> None:
+    """One that has no weights to go into becomes a product and a sum, which fuse with their neighbours."""
+    users, edits = graph.users_of(block), Edits()
+    for operation in block.operations:
+        if operation.name in _BATCH_NORMS and is_float32(operation, metas):
+            x, new = operation.operands[0], Replacement(metas, operation.location)
+            with np.errstate(all="ignore"):
+                step = _affine(operation, x, metas[x].shape[-1], metas[x].rank, users)
+                factors = np.array(step or np.nan, np.float32)
+            if np.isfinite(factors).all():
+                new.add("AddV2", new.add("Mul", x, new.constant(factors[0])), new.constant(factors[1]))
+                edits[operation] = new.in_place_of(operation)
+    graph.splice(block, edits)
 
 
 def _fold(producer: Operation, users: _Users, memo: Memo) -> dict[Operation, Sequence[Operation]]:
@@ -88,7 +105,7 @@ def _per_channel(constant: Array | None, channels: int, rank: int) -> TypeGuard[
 def _affine(operation: Operation, x: Value, channels: int, rank: int, users: _Users) -> _Affine | None:
     """What the operation does to `x`, if that is the same all over each channel."""
     name, x_is_first = operation.name.removeprefix("tf."), operation.operands[0] is x
-    if name not in ("Add", "AddV2", "BiasAdd", "Sub", "Mul", "RealDiv", "FusedBatchNormV3"):
+    if name not in ("Add", "AddV2", "BiasAdd", "Sub", "Mul", "RealDiv") and operation.name not in _BATCH_NORMS:
         return None
     others = [graph.constant_of(operand) for operand in operation.operands if operand is not x]
     vectors = [other.reshape(-1).astype(np.float64) for other in others if _per_channel(other, channels, rank)]
@@ -107,7 +124,9 @@ def _affine(operation: Operation, x: Value, channels: int, rank: int, users: _Us
             return vectors[0], 0.0
         case "RealDiv" if x_is_first:
             return 1 / vectors[0], 0.0
-        case "FusedBatchNormV3" if are_whole and rank == 4 and not attributes["is_training"]:
+        case "FusedBatchNorm" | "FusedBatchNormV2" | "FusedBatchNormV3" if (
+            are_whole and rank == 4 and not attributes["is_training"]
+        ):
             if not any(result in users for result in operation.results[1:]):
                 gain, offset, mean, variance = vectors
                 scale = gain / np.sqrt(variance + attributes["epsilon"])

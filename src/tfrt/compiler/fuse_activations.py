@@ -1,4 +1,7 @@
-"""Activations that graphs spell as several ops. As one op each, they are cheaper, and can end a producer's epilogue."""
+"""Activations that graphs spell as several ops. As one op each, they are cheaper, and can end a producer's epilogue.
+
+These passes need no shapes: the constants are scalars, and show that the arithmetic is in float32.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +9,17 @@ import collections
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
+
 from tfrt.compiler import graph
 from tfrt.compiler.prune import prune
-from tfrt.compiler.rewriting import Edits, Metas, Replacement, is_float32, scalar_of
+from tfrt.compiler.rewriting import Edits, Metas, is_float32
 from tfrt.ir.core import Block, Operation, Value
 
 # In x and in one function of x: the coefficient of each pair of powers.
 _Polynomial = dict[tuple[int, int], float]
 
-_POWERS = {2: "Square", 3: "_Cube"}
+_POWERS: dict[float | None, str] = {2: "Square", 3: "_Cube"}
 _ARITHMETIC = ("tf.Add", "tf.AddV2", "tf.Sub", "tf.Mul", "tf.RealDiv", "tf.Neg", "tf.Square", "tf._Cube")
 _DEEPEST = 6
 _HALF, _TANH_SCALE = math.sqrt(0.5), math.sqrt(2 / math.pi)
@@ -27,14 +32,20 @@ _ACTIVATIONS: dict[str, tuple[_Polynomial, _Polynomial, str]] = {
 }
 
 
+def _scalar(value: Value) -> float | None:
+    constant = graph.constant_of(value)
+    return None if constant is None or constant.ndim or constant.dtype != np.float32 else float(constant)
+
+
+def _as_one_op(name: str, x: Value, last: Operation) -> list[Operation]:
+    return [graph.take_results(graph.make_op(name, [x], last.location), last)]
+
+
 def expand_powers(block: Block, metas: Metas) -> None:
     edits = Edits()
     for power in block.operations:
-        if power.name == "tf.Pow" and is_float32(power, metas):
-            exponent, new = scalar_of(power.operands[1], metas), Replacement(metas, power.location)
-            if exponent in _POWERS:
-                new.add(_POWERS[int(exponent)], power.operands[0])
-                edits[power] = new.in_place_of(power)
+        if power.name == "tf.Pow" and (name := _POWERS.get(_scalar(power.operands[1]))):
+            edits[power] = _as_one_op(name, power.operands[0], power)
     graph.splice(block, edits)
 
 
@@ -46,15 +57,15 @@ def _product(a: _Polynomial, b: _Polynomial) -> _Polynomial:
     return product
 
 
-def _expand(value: Value, atoms: Mapping[Value, _Polynomial], metas: Metas, depth: int = 0) -> _Polynomial:
+def _expand(value: Value, atoms: Mapping[Value, _Polynomial], depth: int = 0) -> _Polynomial:
     """LookupError unless it is a polynomial in the atoms, of a low degree."""
     if value in atoms:
         return atoms[value]
-    if (constant := scalar_of(value, metas)) is not None:
+    if (constant := _scalar(value)) is not None:
         return {(0, 0): constant}
     if value.owner is None or value.owner.name not in _ARITHMETIC or depth == _DEEPEST:
         raise LookupError
-    a, *others = (_expand(operand, atoms, metas, depth + 1) for operand in value.owner.operands)
+    a, *others = (_expand(operand, atoms, depth + 1) for operand in value.owner.operands)
     b, name = others[0] if others else a, value.owner.name.removeprefix("tf.")
     if len(a) + len(b) > _DEEPEST or (name == "RealDiv" and (len(b) > 1 or not b.get((0, 0)))):
         raise LookupError
@@ -65,21 +76,21 @@ def _expand(value: Value, atoms: Mapping[Value, _Polynomial], metas: Metas, dept
     return _product(a, _product(a, a) if name == "_Cube" else b)
 
 
-def _equals(value: Value, wanted: _Polynomial, atoms: Mapping[Value, _Polynomial], metas: Metas) -> bool:
+def _equals(value: Value, wanted: _Polynomial, atoms: Mapping[Value, _Polynomial]) -> bool:
     """Up to the rounding of the constants to float32."""
     try:
-        found = _expand(value, atoms, metas)
+        found = _expand(value, atoms)
     except LookupError:
         return False
     return found.keys() == wanted.keys() and all(math.isclose(found[k], wanted[k], rel_tol=3e-7) for k in wanted)
 
 
-def _sources(value: Value, metas: Metas) -> Iterator[Value]:
+def _sources(value: Value) -> Iterator[Value]:
     """The value, and what leads to it through arithmetic."""
     for _ in range(_DEEPEST):
         yield value
         operands = value.owner.operands if value.owner and value.owner.name in _ARITHMETIC else ()
-        if not (varying := [operand for operand in operands if operand in metas and metas[operand].value is None]):
+        if not (varying := [operand for operand in operands if _scalar(operand) is None]):
             return
         value = varying[0]
 
@@ -96,18 +107,17 @@ def fuse_activations(block: Block, metas: Metas) -> None:
     """However an activation is spelt, multiplying it out gives the same polynomial."""
     users, edits = graph.users_of(block), Edits()
     for function in block.operations:
-        if function.name not in _ACTIVATIONS or not is_float32(function, metas):
+        # Swish has no constant to show its dtype.
+        if function.name not in _ACTIVATIONS or (function.name == "tf.Sigmoid" and not is_float32(function, metas)):
             continue
         argument, whole, name = _ACTIVATIONS[function.name]
-        for x in _sources(function.operands[0], metas):
+        for x in _sources(function.operands[0]):
             atoms = {x: {(1, 0): 1.0}, function.results[0]: {(0, 1): 1.0}}
-            if not _equals(function.operands[0], argument, atoms, metas):
+            if not _equals(function.operands[0], argument, atoms):
                 continue
             for last in _followers(function, users):
-                if last not in edits and is_float32(last, metas) and _equals(last.results[0], whole, atoms, metas):
-                    new = Replacement(metas, last.location)
-                    new.add(name, x)
-                    edits[last] = new.in_place_of(last)
+                if last not in edits and _equals(last.results[0], whole, atoms):
+                    edits[last] = _as_one_op(name, x, last)
                     break
     graph.splice(block, edits)
     prune(block)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tfrt import _native
 from tfrt.bef.reader import BefFile
 from tfrt.compiler import graph
-from tfrt.compiler.batch_norm import fold_batch_norm
+from tfrt.compiler.batch_norm import expand_batch_norm, fold_batch_norm
 from tfrt.compiler.control_flow import blocks_within, bypass_unchanged
 from tfrt.compiler.dense_lists import densify_lists
 from tfrt.compiler.fold import Memo, fold_constants
@@ -32,6 +32,7 @@ _MOST_LIST_ROUNDS = 32
 # Larger patterns come before the passes that would take them apart.
 _REWRITES = (
     hoist_products,
+    expand_batch_norm,
     fuse_attention,
     flatten_products,
     expand_powers,
@@ -63,6 +64,8 @@ def optimize(module: Operation) -> None:
         fold_constants(function.body, memo)
         for block in blocks_within(function.body):
             fold_batch_norm(block, memo)
+            expand_powers(block, {})
+            fuse_activations(block, {})
 
 
 def specialize(function: Operation, arguments: Sequence[Meta], environment: Environment) -> _native.Function:

@@ -82,6 +82,8 @@ def common_dtype(*tensors: Meta) -> DType:
 
 
 def broadcast_shapes(*shapes: Ints) -> Ints:
+    if len(distinct := set(shapes) - {()}) < 2:
+        return next(iter(distinct), ())
     rank = max(map(len, shapes))
     columns = [
         set(sizes) - {1} for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)

@@ -158,6 +158,8 @@ class OpDef:
         return _grouped(inputs, [lengths.get(index) for index in range(len(self.inputs))])
 
     def shape_input_indices(self, input_count: int, attributes: Mapping[str, Any]) -> list[int]:
+        if not self.shape_inputs and input_count == len(self.inputs) and not self.list_inputs:
+            return []
         positions = dict(zip(self.inputs, self.group(range(input_count), attributes), strict=True))
         return _flat([positions[name] for name in self.shape_inputs])
 

@@ -32,7 +32,7 @@ def copy(
 
 def gathered(plan: PlanBuilder, source: View, shape: Ints, strides: Ints, offset: int = 0) -> View:
     """The elements that a strided walk of `source` meets, as a dense tensor."""
-    if math.prod(shape) == source.size and collapse(shape, [strides])[1] == [(1,)]:
+    if math.prod(shape) == source.size and collapse(shape, [strides])[1] == ((1,),):
         return source.reshaped(shape)
     result = plan.temporary(Meta(source.dtype, shape))
     copy(plan, shape, Address(source, offset), strides, Address(result, 0), dense_strides(shape))

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from tfrt import _native, dtypes
 from tfrt.backends.cpu.collectives import plan_collective
@@ -12,6 +15,7 @@ from tfrt.backends.cpu.direct import choose_kernel
 from tfrt.backends.cpu.plan import MetaRow, PlanBuilder, bakes_constants, has_planner, meta_row
 from tfrt.corert.meta import Meta
 from tfrt.corert.registry import OpDef, all_ops
+from tfrt.host import blas
 from tfrt.host.kernels import Environment
 from tfrt.ops.shape import SHAPE_READERS
 
@@ -19,6 +23,7 @@ from tfrt.ops.shape import SHAPE_READERS
 _COSTLY_PLAN = 4_000_000
 _COSTLY_ELEMENTS = 100_000
 _UNSHARED_PLANS, _RECENT_PLANS = 32, 8
+_ALL_CPUS, _FEWEST_FOR_BLAS_THREADS = os.cpu_count() or 1, 1000
 _INPUT_SHAPES = 256  # about how many a model keeps its plans for
 
 
@@ -90,7 +95,13 @@ class _OpSite:
         return None, rows, definition.is_costly or size > _COSTLY_ELEMENTS
 
     def evaluate(self, inputs: Sequence[Any], request: _native.Request) -> list[Any]:
-        return self._definition.evaluate(inputs, self._attributes, request)
+        if (
+            request.threads >= _ALL_CPUS
+            or sum(v.size for v in inputs if isinstance(v, np.ndarray)) < _FEWEST_FOR_BLAS_THREADS
+        ):
+            return self._definition.evaluate(inputs, self._attributes, request)
+        with blas.limited_to(request.threads):
+            return self._definition.evaluate(inputs, self._attributes, request)
 
 
 def make_dispatcher(

@@ -64,9 +64,9 @@ class _Step(NamedTuple):
     per_row: bool  # whether its result is one value for each row
 
 
-def _steps(program: Program, inputs: Sequence[View], length: int) -> list[_Step]:
+def _steps(program: Program, are_scalars: Sequence[bool], length: int) -> list[_Step]:
     """The program, with a step that spreads a row's value wherever that meets the row's elements."""
-    count, steps = len(inputs), list[_Step]()
+    count, steps = len(are_scalars), list[_Step]()
     numbers, spread = list(range(count)), dict[int, int]()
 
     def add(function: Function, operands: Ints, per_row: bool) -> int:
@@ -83,7 +83,7 @@ def _steps(program: Program, inputs: Sequence[View], length: int) -> list[_Step]
 
     for encoded, given, alpha in program:
         name, operands = encoded.decode(), [numbers[number] for number in given]
-        varying = [number for number in operands if number >= count or inputs[number].size > 1]
+        varying = [number for number in operands if number >= count or not are_scalars[number]]
         if name in ROW_REDUCTIONS:
             if is_per_row(operands[0]):
                 raise Declined
@@ -114,6 +114,19 @@ def _assign_registers(steps: Sequence[_Step], input_count: int) -> list[paramete
     return instructions
 
 
+@functools.lru_cache(maxsize=256)
+def _assemble(program: Program, are_scalars: tuple[bool, ...], length: int) -> bytes:
+    """A parameter block with all that does not depend on the shapes."""
+    read = {number for _, operands, _ in program for number in operands}
+    count = len(are_scalars)
+    # What does not lead to the result may not broadcast to it.
+    if count > parameters.MAX_INPUTS or not program or len(read) != count + len(program) - 1:
+        raise Declined
+    instructions = tuple(_assign_registers(_steps(program, are_scalars, length), count))
+    fields = {"input_count": count, "instruction_count": len(instructions), "row_length": length}
+    return bytes(parameters.Elementwise(instructions=instructions, **fields))
+
+
 def _period(shape: Ints, strides: Ints) -> int:
     """After how many elements of the result a broadcast input repeats."""
     return next((math.prod(shape[axis:]) for axis, stride in enumerate(strides) if stride), 1)
@@ -121,32 +134,22 @@ def _period(shape: Ints, strides: Ints) -> int:
 
 @planner("_FusedElementwise")
 def run_program(plan: PlanBuilder, result: Meta, inputs: Sequence[View], *, program: Program) -> View:
-    read = {number for _, operands, _ in program for number in operands}
-    # What does not lead to the result may not broadcast to it.
-    if len(inputs) > parameters.MAX_INPUTS or not program or len(read) != len(inputs) + len(program) - 1:
-        raise Declined
     has_rows = any(name.decode() in ROW_REDUCTIONS for name, _, _ in program)
     length = unit = result.shape[-1] if has_rows else 1
     if length > parameters.MAX_BLOCK or (has_rows and not reduces_whole_rows(program, inputs, length)):
         raise Declined
     shape, strides = collapse(result.shape, [broadcast_strides(view.shape, result.shape) for view in inputs])
-    periods, steps = [_period(shape, each) for each in strides], _steps(program, inputs, length)
+    periods, total = [_period(shape, each) for each in strides], result.size
     for period in (*periods, 16):
-        if period < result.size and math.lcm(unit, period) <= parameters.MAX_BLOCK:
+        if period < total and math.lcm(unit, period) <= parameters.MAX_BLOCK:
             unit = math.lcm(unit, period)
     size = unit * max(1, (parameters.MAX_BLOCK if has_rows else _BLOCK) // unit)
-    block = parameters.Elementwise(
-        rank=len(shape),
-        shape=shape,
-        input_count=len(inputs),
-        strides=tuple(strides),
-        repeats=tuple(size % period == 0 for period in periods),
-        instruction_count=len(steps),
-        instructions=tuple(_assign_registers(steps, len(inputs))),
-        row_length=length,
-        block=size,
-        task_elements=size * plan.task_size(-(-result.size // size), size * len(steps)),
+    block = parameters.Elementwise.from_buffer_copy(
+        _assemble(program, tuple(view.size == 1 for view in inputs), length)
     )
+    block.rank, block.shape, block.strides = len(shape), shape, tuple(strides)
+    block.block, block.repeats = size, tuple(size % period == 0 for period in periods)
+    block.task_elements = size * plan.task_size(-(-total // size), size * block.instruction_count)
     output = plan.temporary(result)
     whole = [view for view in inputs if view.size == result.size]
     plan.emit("elementwise", block, [*inputs, output], result.size * len(program), may_overwrite=whole)

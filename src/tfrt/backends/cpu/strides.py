@@ -22,8 +22,13 @@ def broadcast_strides(shape: Ints, target: Ints) -> Ints:
     return (*[0] * (len(target) - len(shape)), *strides)
 
 
-def collapse(shape: Ints, strides: Sequence[Ints]) -> tuple[Ints, list[Ints]]:
+def collapse(shape: Ints, strides: Sequence[Ints]) -> tuple[Ints, tuple[Ints, ...]]:
     """The same walk over several arrays, in as few axes as possible, and at least one."""
+    return _collapse(tuple(shape), tuple(strides))
+
+
+@functools.lru_cache(maxsize=256)
+def _collapse(shape: Ints, strides: tuple[Ints, ...]) -> tuple[Ints, tuple[Ints, ...]]:
     axes: list[tuple[int, Ints]] = []
     for size, steps in zip(shape, zip(*strides, strict=True), strict=True):
         if size == 1:
@@ -34,4 +39,4 @@ def collapse(shape: Ints, strides: Sequence[Ints]) -> tuple[Ints, list[Ints]]:
     if len(axes) > MAX_RANK:
         raise Declined
     sizes, steps_by_axis = zip(*axes or [(1, (1,) * len(strides))], strict=True)
-    return sizes, list(zip(*steps_by_axis, strict=True))
+    return sizes, tuple(zip(*steps_by_axis, strict=True))

@@ -1,0 +1,126 @@
+"""Fusions of larger patterns, however they are spelt, and the near misses that must be left alone."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import assert_runs_like_tensorflow, export, randoms, steps_of
+
+MATRIX, VECTOR, KEEPS = randoms(8, 8) / 3, randoms(8), randoms(5, 5) > -1
+
+
+def dense(x):
+    return tf.tensordot(x, MATRIX, 1) + VECTOR
+
+
+def heads(x):
+    return tf.transpose(tf.reshape(x, [-1, 5, 2, 4]), [0, 2, 1, 3])
+
+
+def attention(x, mask=lambda scores: scores, weigh=lambda weights: weights):
+    scores = tf.matmul(heads(x), heads(tf.abs(x)), transpose_b=True) / 2
+    return tf.transpose(weigh(tf.nn.softmax(mask(scores))) @ heads(x), [0, 2, 1, 3])
+
+
+def einsum_attention(x, second="bts,bsd->btd"):
+    return tf.einsum(second, tf.nn.softmax(tf.einsum("bsh,bth->bts", x, x * 0.3)), x)
+
+
+def moments_norm(x):
+    mean, variance = tf.nn.moments(x, [2], keepdims=True)
+    return tf.nn.batch_normalization(x, mean, variance, VECTOR, VECTOR[::-1], 1e-3)
+
+
+def tanh_gelu(x, cubic=0.044715):
+    return x * (0.5 * (1 + tf.tanh(0.7978845608 * x * (1 + cubic * x * x))))
+
+
+def convolve(x, size, stride=1, seed=0):
+    return tf.nn.conv2d(x, randoms(size, size, 8, 8, seed=seed) / (3 * size), stride, "SAME")
+
+
+def bottleneck(x, also_whole=False):
+    x = x[..., None, :] * randoms(6, 1)
+    y = tf.nn.relu(convolve(tf.nn.relu(convolve(x, 3) + VECTOR), 1, seed=1) + x)
+    return {"a": convolve(y, 1, 2, seed=2), "b": convolve(y, 1, 2, seed=3)} | ({"c": y} if also_whole else {})
+
+
+def batch_norm(x):
+    return tf.compat.v1.nn.fused_batch_norm(x[None], VECTOR, VECTOR[::-1], -VECTOR, VECTOR**2, is_training=False)[0]
+
+
+def transposed(x):
+    shape = [1, 2 * tf.shape(x)[0], 10, 8]
+    return tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d_transpose(x[None], randoms(3, 3, 8, 8), shape, 2), VECTOR))
+
+
+PRODUCTS, PROGRAM = ["BatchMatMulV2"] * 2, "_FusedElementwise"
+CASES = {
+    "gelu by erf": (lambda x: 0.5 * (y := dense(x)) * (1 + tf.math.erf(y / 2**0.5)), ["_FusedMatMul"]),
+    "gelu by erfc": (lambda x: tf.nn.gelu(dense(x)), ["_FusedMatMul"]),
+    "gelu by tanh and a power": (lambda x: tf.nn.gelu(dense(x), approximate=True), ["_FusedMatMul"]),
+    "gelu by tanh and products": (tanh_gelu, ["_TanhGelu"]),
+    "nearly gelu": (lambda x: tanh_gelu(x, 0.0447), [PROGRAM]),
+    "gelu's gate on something else": (lambda x: 0.5 * tf.abs(x) * (1 + tf.math.erf(x / 2**0.5)), [PROGRAM]),
+    "a bias over two axes": (
+        lambda x: tf.einsum("abc,cde->abde", x, MATRIX.reshape(8, 2, 4)) + randoms(2, 4),
+        ["_FusedMatMul"],
+    ),
+    "a bias over half the columns": (lambda x: tf.reshape(x @ MATRIX, [-1, 4]) + randoms(4), ["MatMul", "AddV2"]),
+    "a bias over the rows": (lambda x: tf.reshape(x @ MATRIX, [-1, 8, 1]) + VECTOR, ["MatMul", "AddV2"]),
+    "a residual before the bias": (
+        lambda x: tf.tanh(x + tf.einsum("abc,dc->abd", x, MATRIX) + VECTOR),
+        ["_FusedMatMul"],
+    ),
+    "attention": (attention, ["Abs", "_Attention"]),
+    "attention that adds a mask": (
+        lambda x: attention(x, lambda s: -1e9 * np.float32(~KEEPS) + s),
+        ["Abs", "_Attention"],
+    ),
+    "attention that selects": (lambda x: attention(x, lambda s: tf.where(KEEPS, s, -1e9)), ["Abs", "_Attention"]),
+    "attention by einsum": (einsum_attention, ["_Attention"]),
+    "a softmax over the queries": (
+        lambda x: einsum_attention(x, "bst,bsd->btd"),
+        ["Mul", "Einsum", "Softmax", "Einsum"],
+    ),
+    "weights with two users": (
+        lambda x: attention(x, weigh=lambda weights: weights * weights),
+        ["Abs", *["Transpose"] * 3, *PRODUCTS, "RealDiv", "Softmax", "Mul"],
+    ),
+    "layer norm by moments": (moments_norm, [PROGRAM]),
+    "rms norm": (lambda x: x * tf.math.rsqrt(tf.reduce_mean(x**2, -1, keepdims=True) + 1e-6) * VECTOR, [PROGRAM]),
+    "a mean of another axis": (lambda x: tf.exp(x - tf.reduce_mean(x, 1, keepdims=True)), ["Mean", PROGRAM]),
+    "a mean that is an output": (lambda x: {"a": (m := tf.reduce_mean(x, 2, True)), "b": x / m - 1}, ["Mean", PROGRAM]),
+    "pixels that strides skip": (bottleneck, ["Mul", "StridedSlice", *["_FusedConv2D", "Conv2D"] * 2]),
+    "pixels that an output needs": (lambda x: bottleneck(x, True), ["Mul", *["_FusedConv2D", "Conv2D"] * 2]),
+    "batch norm alone": (lambda x: tf.nn.relu(batch_norm(x)), [PROGRAM]),
+    "transposed convolution": (transposed, ["_FusedConv2DBackpropInput"]),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_fusion(name, tmp_path):
+    function, expected = CASES[name]
+    inputs = {"x": randoms(3, 5, 8)}
+    model = assert_runs_like_tensorflow(export(tmp_path, lambda x: function(x), ("x", (None, 5, 8))), inputs)
+    assert sorted(steps_of(model, inputs)) == sorted(expected)
+
+
+def test_layers_that_share_plans_keep_their_own_weights_at_every_length(tmp_path):
+    x = tokens = keras.Input((None, 16), name="x")
+    for _ in range(3):
+        x = keras.layers.MultiHeadAttention(2, 8, bias_initializer="normal")(x, x, use_causal_mask=True) + x
+        x = keras.layers.LayerNormalization(gamma_initializer="normal")(keras.layers.Dense(16, "gelu")(x))
+    keras.Model(tokens, x).export(tmp_path, verbose=False)
+    for length in (1, 7, 70):
+        inputs = {"x": randoms(2, length, 16)}
+        steps = steps_of(assert_runs_like_tensorflow(tmp_path, inputs), inputs)
+    assert steps.count("_Attention") == steps.count(PROGRAM) == 3
+
+
+@pytest.mark.parametrize("layer", [keras.layers.LSTM, keras.layers.GRU])
+def test_a_recurrent_layers_inputs_are_multiplied_before_its_loop(layer, tmp_path):
+    keras.Sequential([keras.Input((None, 3), name="x"), layer(4, go_backwards=True)]).export(tmp_path, verbose=False)
+    inputs = {"x": randoms(2, 9, 3)}
+    labels = [label for label, _, _ in assert_runs_like_tensorflow(tmp_path, inputs)._profile(inputs, None)]
+    assert sum("MatMul" in label.split()[0] for label in labels) == 1 + 9

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "collectives/replica.h"
-#include "cpu/flush_denormals.h"
+#include "host/flush_denormals.h"
 
 namespace tfrt {
 namespace {
@@ -108,7 +108,7 @@ void Exchange::Combine(size_t start, size_t bytes) {
   const cpu::CombineParameters parameters{output_->meta.dtype, op_->opcode, count,
                                           static_cast<int64_t>(bytes / output_->meta.item_size),
                                           op_->is_mean ? count : 1};
-  const cpu::FlushDenormals exact(false);  // whatever this thread's mode, which the other members may not share
+  const FlushDenormals exact(false);  // whatever this thread's mode, which the other members may not share
   op_->combine(&parameters, operands.data(), {});
 }
 

@@ -3,7 +3,6 @@
 #include <cstdio>
 #include <vector>
 
-#include "cpu/flush_denormals.h"
 #include "host/work_queue.h"
 
 namespace tfrt::cpu {
@@ -15,15 +14,7 @@ void RunLoop(const Threads& threads, int64_t count, void (*body)(const void*, in
     for (int64_t index = 0; index < count; ++index) body(context, index);
     return;
   }
-  const struct Call {
-    LoopBody body;
-    const void* context;
-  } call{body, context};
-  const auto run = [](const void* data, int64_t index) {
-    const FlushDenormals flush;
-    static_cast<const Call*>(data)->body(static_cast<const Call*>(data)->context, index);
-  };
-  threads.queue->ParallelFor(count, count < threads.width ? count : threads.width, run, &call);
+  threads.queue->ParallelFor(count, count < threads.width ? count : threads.width, body, context);
 }
 
 int ClaimSlot(uint64_t& taken, int count) {

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <mutex>
 
-#include "cpu/flush_denormals.h"
+#include "host/flush_denormals.h"
 #include "host/trace.h"
 
 namespace tfrt {
@@ -68,7 +68,7 @@ Ref<Error> Plan::Run(const Operands& operands, std::span<Value> results, Request
     spaces[0] = arena.get();
   }
 
-  const cpu::FlushDenormals flush;
+  const FlushDenormals flush;
   cpu::Failure failure;
   Ref<Error> error;
   const cpu::Threads threads{request.host->queue.get(), request.threads};

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "host/flush_denormals.h"
 #include "host/spin_lock.h"
 #include "host/trace.h"
 #include "host/work_queue.h"
@@ -20,20 +21,21 @@ class LoopBoard {
       return;
     }
     const uint32_t shares = std::min(width, kMaxShares);
-    loop->body = body;
-    loop->context = context;
-    loop->name = trace::IsOn(trace::kDefaultLevel) ? trace::InnermostName() : nullptr;
-    loop->share_count = shares;
     for (uint32_t i = 0; i < shares; ++i) {
       loop->shares[i].next.store(count * i / shares, std::memory_order_relaxed);
       loop->shares[i].end = count * (i + 1) / shares;
     }
-    loop->state.store(kClaimed + (width - 1) * kSeat);
+    // Idle workers poll the line that holds these, so it is written in one burst, and moves between cores only once.
+    const std::string* name = trace::IsOn(trace::kDefaultLevel) ? trace::InnermostName() : nullptr;
+    loop->job = {body, name, shares};
+    loop->context.store(context, std::memory_order_relaxed);
+    loop->state.store((width - 1) * kSeat);
     announce();
-    Work(*loop, 0);
-    loop->state.fetch_and(~kSeatMask, std::memory_order_relaxed);
-    for (Backoff backoff; loop->state.load(std::memory_order_acquire) != kClaimed;) backoff.Pause();
-    loop->state.store(0, std::memory_order_release);
+    Work(*loop, {body, name, shares}, context, 0);
+    if (loop->state.load(std::memory_order_relaxed) & kSeatMask)
+      loop->state.fetch_and(~kSeatMask, std::memory_order_relaxed);
+    for (Backoff backoff; loop->state.load(std::memory_order_acquire);) backoff.Pause();
+    loop->is_claimed.store(false, std::memory_order_release);
   }
 
   // Works on an open loop, if there is one.
@@ -41,10 +43,14 @@ class LoopBoard {
     for (Loop& loop : loops_) {
       uint64_t state = loop.state.load(std::memory_order_relaxed);
       while (state & kSeatMask) {
+        // What the owner has just written takes long to arrive, so it is all asked for at once.
+        __builtin_prefetch(loop.context.load(std::memory_order_relaxed));
+        __builtin_prefetch(&loop.shares[(worker + 1) % kMaxShares], 1);
         if (!loop.state.compare_exchange_weak(state, state - kSeat + kHelper, std::memory_order_acquire)) continue;
         {
-          const trace::Scope scope(trace::kDefaultLevel, loop.name);
-          Work(loop, worker + 1);
+          const trace::Scope scope(trace::kDefaultLevel, loop.job.name);
+          const FlushDenormals flush;  // as the owner has
+          Work(loop, loop.job, loop.context.load(std::memory_order_relaxed), worker + 1);
         }
         loop.state.fetch_sub(kHelper, std::memory_order_release);
         return true;
@@ -60,35 +66,38 @@ class LoopBoard {
  private:
   static constexpr int kMaxLoops = 8, kMaxShares = 64;
   // A loop's state counts the helpers at work and the seats still free.
-  static constexpr uint64_t kHelper = 1, kSeat = 1 << 20, kClaimed = 1ull << 40, kSeatMask = kClaimed - kSeat;
+  static constexpr uint64_t kHelper = 1, kSeat = 1 << 20, kSeatMask = ~(kSeat - 1);
 
   struct alignas(64) Share {
     std::atomic<int64_t> next;
     int64_t end;
   };
-  struct alignas(64) Loop {
-    std::atomic<uint64_t> state{0};
+  struct Job {
     LoopBody body;
-    const void* context;
     const std::string* name;  // for the trace
     uint32_t share_count;
+  };
+  struct alignas(64) Loop {
+    std::atomic<uint64_t> state{0};
+    std::atomic<const void*> context{nullptr};
+    Job job;
+    alignas(64) std::atomic<bool> is_claimed{false};
     Share shares[kMaxShares];
   };
 
   Loop* Claim() {
     for (Loop& loop : loops_) {
-      uint64_t free = 0;
-      if (loop.state.compare_exchange_strong(free, kClaimed, std::memory_order_acquire)) return &loop;
+      if (!loop.is_claimed.exchange(true, std::memory_order_acquire)) return &loop;
     }
     return nullptr;
   }
 
   // Each thread starts on the same share in every loop, whose data is then often in its cache, and steals after that.
-  static void Work(Loop& loop, uint32_t first_share) {
-    for (uint32_t i = 0; i < loop.share_count; ++i) {
-      Share& share = loop.shares[(first_share + i) % loop.share_count];
+  static void Work(Loop& loop, Job job, const void* context, uint32_t first_share) {
+    for (uint32_t i = 0; i < job.share_count; ++i) {
+      Share& share = loop.shares[(first_share + i) % job.share_count];
       for (int64_t index; (index = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end;) {
-        loop.body(loop.context, index);
+        job.body(context, index);
       }
     }
   }

@@ -48,7 +48,9 @@ def test_winograd_keeps_what_is_not_finite_in_its_place(winograd_tiles, value):
 
 
 def test_winograd_does_not_overflow_before_the_result_does(winograd_tiles):
-    check("Conv2D", np.full((1, 8, 8, 16), 3e38, np.float32), randoms(3, 3, 16, 4) / 1e20, constants=[1], **SAME)
+    check(
+        "Conv2D", np.full((1, 8, 8, 16), 3e38, np.float32), np.abs(randoms(3, 3, 16, 4)) / 1e20, constants=[1], **SAME
+    )
 
 
 @settings(max_examples=60)

@@ -133,9 +133,11 @@ def test_forms_are_made_on_recurrence_and_bounded():
     made = []
     cache = forms.Forms("generic", lambda shapes: made.append(shapes) or "special")
     assert [cache.choose(((0,),)) for _ in range(3)] == ["generic", "special", "special"]
-    for turn in range(3000):
-        cache.choose(((turn % 100,),))
-    assert len(made) == forms.MAX_FORMS
+    for calls, count in ((3000, 1), (6000, forms.MAX_FORMS + 1)):  # among many shapes, one must come often
+        for turn in range(calls):
+            cache.choose(((turn % 100,),))
+        assert len(made) == count
+    assert len(cache._forms) == forms.MAX_FORMS
 
 
 def test_close():

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-namespace tfrt::cpu {
+namespace tfrt {
 
 class FlushDenormals {
  public:
@@ -36,4 +36,4 @@ class FlushDenormals {
   const uint64_t saved_, wanted_;
 };
 
-}  // namespace tfrt::cpu
+}  // namespace tfrt

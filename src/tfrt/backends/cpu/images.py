@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 
 from tfrt.backends.cpu import copies, parameters
-from tfrt.backends.cpu.plan import Declined, PlanBuilder, View, planner
+from tfrt.backends.cpu.plan import Address, Declined, PlanBuilder, View, planner
 from tfrt.backends.cpu.rows import take
 from tfrt.backends.cpu.strides import dense_strides
 from tfrt.corert.meta import Meta
@@ -44,11 +44,22 @@ def _nearest(plan: PlanBuilder, result: Meta, images: View, size: View, **alignm
 
 @planner("MirrorPad", any_dtype=True)
 def _mirror_pad(plan: PlanBuilder, result: Meta, input: View, paddings: View, *, mode: str) -> View:
-    for axis, pair in reversed(list(enumerate(paddings.array.tolist()))):
-        if any(pair):
-            indices = np.pad(np.arange(input.shape[axis]), pair, "reflect" if mode == "REFLECT" else "symmetric")
-            input = take(plan, input, plan.constant(indices), axis)
-    return input
+    """By copies, since a table of indices would make each cached plan for a long signal larger than the signal."""
+    pairs, strides, edge = paddings.array.tolist(), dense_strides(result.shape), int(mode == "REFLECT")
+    if input.shape == result.shape:
+        return input
+    output, corner = plan.temporary(result), sum(pair[0] * stride for pair, stride in zip(pairs, strides, strict=True))
+    copies.copy(plan, input.shape, Address(input, 0), dense_strides(input.shape), Address(output, corner), strides)
+    # Each axis mirrors all that the axes after it have filled.
+    for axis, (before, after) in reversed(list(enumerate(pairs))):
+        end, step = before + input.shape[axis], strides[axis]
+        corner -= before * step
+        backwards = *strides[:axis], -step, *strides[axis + 1 :]
+        for start, count, first in ((0, before, 2 * before - 1 + edge), (end, after, end - 1 - edge)):
+            slab = *input.shape[:axis], count, *result.shape[axis + 1 :]
+            source, target = Address(output, corner + first * step), Address(output, corner + start * step)
+            copies.copy(plan, slab, source, backwards, target, strides)
+    return output
 
 
 @planner("DepthToSpace", any_dtype=True)

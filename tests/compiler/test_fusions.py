@@ -4,7 +4,9 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import assert_runs_like_tensorflow, export, randoms, steps_of
+from support import assert_runs_like_tensorflow, assert_same, export, randoms, steps_of
+
+import tfrt
 
 MATRIX, VECTOR, KEEPS = randoms(8, 8) / 3, randoms(8), randoms(5, 5) > -1
 
@@ -104,6 +106,26 @@ def test_fusion(name, tmp_path):
     inputs = {"x": randoms(3, 5, 8)}
     model = assert_runs_like_tensorflow(export(tmp_path, lambda x: function(x), ("x", (None, 5, 8))), inputs)
     assert sorted(steps_of(model, inputs)) == sorted(expected)
+
+
+def test_batch_norm_keeps_the_digits_of_data_that_is_far_from_zero(tmp_path):
+    mean, gain = np.float32([1e5, 2000, -3e4, 5]), randoms(4)
+
+    def normalize(x):
+        return tf.compat.v1.nn.fused_batch_norm(
+            x, gain, gain[::-1], mean, np.ones(4, np.float32), 1, is_training=False
+        )[0]
+
+    model, inputs = tfrt.load(export(tmp_path, normalize, ("x", (None, 3, 3, 4)))), {"x": randoms(2, 3, 3, 4) + mean}
+    assert steps_of(model, inputs) == [PROGRAM]
+    assert_same(model.run(inputs)["output_0"], (inputs["x"] - mean) * gain * 0.5**0.5 + gain[::-1])
+
+
+def test_pooling_sees_the_zeros_around_an_empty_image(tmp_path):
+    def pool(x):
+        return tf.nn.max_pool2d(tf.pad(tf.nn.relu(x), [[0, 0], [1, 1], [1, 1], [0, 0]]), 2, 1, "VALID")
+
+    assert_runs_like_tensorflow(export(tmp_path, pool, ("x", (1, None, 3, 4))), {"x": randoms(1, 0, 3, 4)})
 
 
 def test_layers_that_share_plans_keep_their_own_weights_at_every_length(tmp_path):

@@ -21,6 +21,8 @@ from tfrt.ir.core import Block, Operation, Value
 # Producer -> the rank of its weights and of its result.
 _PRODUCERS = {"tf.Conv2D": 4, "tf.DepthwiseConv2dNative": 4, "tf.MatMul": 2}
 _BATCH_NORMS = ("tf.FusedBatchNorm", "tf.FusedBatchNormV2", "tf.FusedBatchNormV3")
+# Once scaled. A mean is subtracted first if it is larger, since the sum would cancel the product's leading digits.
+_LARGEST_FOLDED_MEAN = 16
 _Affine = tuple[Array | float, Array | float]  # y = x * scale + shift
 _Users = Mapping[Value, Sequence[Operation]]
 
@@ -44,9 +46,15 @@ def expand_batch_norm(block: Block, metas: Metas) -> None:
             with np.errstate(all="ignore"):
                 step = _affine(operation, x, metas[x].shape[-1], metas[x].rank, users)
                 factors = np.array(step or np.nan, np.float32)
-            if np.isfinite(factors).all():
-                new.add("AddV2", new.add("Mul", x, new.constant(factors[0])), new.constant(factors[1]))
-                edits[operation] = new.in_place_of(operation)
+            if not np.isfinite(factors).all():
+                continue
+            offset, mean = operation.operands[2:4]
+            if (abs(metas[mean].array.astype(float) * factors[0]) > _LARGEST_FOLDED_MEAN).any():
+                x = new.add("Sub", x, mean)
+            else:
+                offset = new.constant(factors[1])
+            new.add("AddV2", new.add("Mul", x, new.constant(factors[0])), offset)
+            edits[operation] = new.in_place_of(operation)
     graph.splice(block, edits)
 
 

@@ -33,10 +33,10 @@ def fuse_padding(block: Block, metas: Metas) -> None:
         ):
             continue
         pairs = metas[pad.operands[1]].array
-        if pairs[[0, 3]].any() or pairs.max() >> 16:
+        if pairs[[0, 3]].any() or pairs.max() >> 16 or not metas[pad.operands[0]].size:
             continue
         if operation.name == "tf.MaxPool":
-            # Pooling ignores its padding, which is the same as zeros only if nothing is negative.
+            # Pooling ignores its padding, which is the same as zeros only if each window has a pixel, none negative.
             source = pad.operands[0].owner
             if (
                 source is None

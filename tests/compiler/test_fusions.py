@@ -128,6 +128,18 @@ def test_pooling_sees_the_zeros_around_an_empty_image(tmp_path):
     assert_runs_like_tensorflow(export(tmp_path, pool, ("x", (1, None, 3, 4))), {"x": randoms(1, 0, 3, 4)})
 
 
+def test_a_branch_too_large_to_plan_does_no_harm_while_it_is_not_taken(tmp_path):
+    def huge(x):
+        image = tf.tile(x[:, :1, :1], tf.constant([1, 3, 3, 1 << 36], tf.int64))
+        return tf.reduce_sum(tf.nn.depthwise_conv2d(image, tf.reshape(image, [3, 3, -1, 1]), [1] * 4, "SAME"))
+
+    def choose(x):
+        total = tf.reduce_sum(x)
+        return {"a": tf.cond(total > 1e9, lambda: huge(x), lambda: total), "b": x, "c": x}
+
+    assert_runs_like_tensorflow(export(tmp_path, choose, ("x", (None, 3, 3, 1))), {"x": randoms(1, 3, 3, 1)})
+
+
 def test_layers_that_share_plans_keep_their_own_weights_at_every_length(tmp_path):
     x = tokens = keras.Input((None, 16), name="x")
     for _ in range(3):

@@ -23,9 +23,10 @@ from tfrt.compiler.regions import form_regions
 from tfrt.compiler.strides import raise_strides
 from tfrt.compiler.variables import drop_unused_variables, freeze_variables
 from tfrt.corert.meta import Meta
+from tfrt.errors import Error
 from tfrt.host.kernels import Environment
 from tfrt.host.loader import load_bef
-from tfrt.ir.core import Operation, functions_of, make_module
+from tfrt.ir.core import Block, Operation, functions_of, make_module
 
 # The lists of one recurrent layer give the shapes that those of the next need.
 _MOST_LIST_ROUNDS = 32
@@ -70,8 +71,18 @@ def optimize(module: Operation) -> None:
 
 def specialize(function: Operation, arguments: Sequence[Meta], environment: Environment) -> _native.Function:
     """A faster form of a function, which takes only arguments of exactly these dtypes and shapes."""
-    function = function.clone({})
-    body = function.body
+    form = function.clone({})
+    try:
+        plans = _plan(form.body, arguments, environment)
+    except (Error, MemoryError):
+        # What cannot be planned may be in a branch that is never taken, so only a run may fail for it.
+        form, plans = function.clone({}), []
+    program, weights = lower(make_module([form]))
+    return load_bef(BefFile(program), dataclasses.replace(environment, weights=weights, plans=plans))[-1]
+
+
+def _plan(body: Block, arguments: Sequence[Meta], environment: Environment) -> list[_native.Value]:
+    """Rewrites the body, and returns the plans of its regions."""
     memo: Memo = {}
     metas = fold_constants(body, memo, arguments)
     for _ in range(_MOST_LIST_ROUNDS):
@@ -89,5 +100,4 @@ def specialize(function: Operation, arguments: Sequence[Meta], environment: Envi
     plans: list[_native.Value] = []
     for block in blocks_within(body):
         form_regions(block, metas, environment, plans)
-    program, weights = lower(make_module([function]))
-    return load_bef(BefFile(program), dataclasses.replace(environment, weights=weights, plans=plans))[-1]
+    return plans

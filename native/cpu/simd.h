@@ -110,12 +110,14 @@ TFRT_INLINE Vec FoldLanes(Vec value, Combine combine) {
   return value;
 }
 
-TFRT_INLINE bool HasNan(Vec value) {
+// Whether any lane is NaN, or at least `bound`.
+TFRT_INLINE bool AnyReaches(Vec value, Vec bound) {
 #if defined(TFRT_AVX512)
-  return _mm512_cmp_ps_mask(value, value, _CMP_UNORD_Q);
+  return _mm512_cmp_ps_mask(value, bound, _CMP_NLT_UQ);
+#elif defined(TFRT_AVX2)
+  return _mm256_movemask_ps(_mm256_cmp_ps(value, bound, _CMP_NLT_UQ));
 #else
-  const float folded = FoldLanes(value, [](Vec a, Vec b) { return Maximum(a, b); })[0];
-  return folded != folded;
+  return FoldLanes(FromBits(~(value < bound)), [](Vec a, Vec b) { return FromBits(Bits(a) | Bits(b)); })[0] != 0;
 #endif
 }
 

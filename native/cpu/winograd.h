@@ -82,7 +82,36 @@ struct WinogradTask {
     return inside ? input + ((corner.image * p.height.input + y) * p.width.input + x) * p.depth : zeros;
   }
 
-  [[gnu::flatten]] void TransformInput(const Corner& corner, float* to) const {
+  // The rounding of a tile's largest values reaches all of its 4 x 4 outputs, even those whose windows lie elsewhere.
+  // This says whether every window has values of much the same size, as it does not beside a "no data" value.
+  bool IsEven(const Corner& corner, const float* const (&pixels)[kSide][kSide]) const {
+    constexpr float kWidestRange = 64;
+    Vec sizes[kPoints], largest{};
+    for (int i = 0; i < kSide; ++i) {
+      Vec row[kSide] = {};
+      for (int64_t at = 0; at < p.depth; at += kLanes) {
+        TFRT_UNROLL for (int j = 0; j < kSide; ++j) row[j] =
+            AtLeast(row[j], Abs(Load(pixels[i][j] + Min(at, p.depth - kLanes))));
+      }
+      TFRT_UNROLL for (int j = 0; j < kSide; ++j) sizes[i * kSide + j] = row[j];
+      TFRT_UNROLL for (int j = 0; j < kSide; j += 2) largest = AtLeast(largest, AtLeast(row[j], row[j + 1]));
+    }
+    const Vec bound = FoldLanes(largest, [](Vec a, Vec b) { return AtLeast(a, b); }) / kWidestRange;
+    // Every window has one of the four pixels in the centre.
+    const auto is_large = [&](int i, int j) { return AnyReaches(sizes[i * kSide + j], bound); };
+    if (is_large(2, 2) && is_large(2, 3) && is_large(3, 2) && is_large(3, 3)) return true;
+    for (int y = 0; y < Min(kSize, p.height.output - corner.y); ++y) {
+      for (int x = 0; x < Min(kSize, p.width.output - corner.x); ++x) {
+        bool has_large = false;
+        for (int tap = 0; tap < 9; ++tap) has_large |= is_large(y + tap / 3, x + tap % 3);
+        if (!has_large) return false;
+      }
+    }
+    return true;
+  }
+
+  // False if the tile is not fit for the method.
+  [[gnu::flatten]] bool TransformInput(const Corner& corner, float* to) const {
     const float* pixels[kSide][kSide];
     for (int i = 0; i < kPoints; ++i) pixels[i / kSide][i % kSide] = Pixel(corner, i / kSide, i % kSide);
     const int64_t stride = p.point_stride, depth = p.depth;
@@ -92,31 +121,34 @@ struct WinogradTask {
           [&](int i, int j) { return Load(pixels[i][j] + c); },
           [&](int i, int j, Vec value) { Store(to + (i * kSide + j) * stride + c, value); });
     }
+    return kSize == 2 || IsEven(corner, pixels);
   }
 
-  // The transforms spread an infinity or a NaN over the whole tile, and can overflow, so such tiles are done again.
-  [[gnu::cold]] void ConvolveDirectly(const Corner& corner, int64_t column, Vec (&sums)[kSize * kSize]) const {
-    for (int pixel = 0; pixel < kSize * kSize; ++pixel) {
-      Vec sum{};
-      for (int tap = 0; tap < 9; ++tap) {
-        const float* values = Pixel(corner, pixel / kSize + tap / 3, pixel % kSize + tap % 3);
-        for (int64_t c = 0; c < p.depth; ++c) {
-          sum += values[c] * LoadSome(filter + (tap * p.depth + c) * p.columns + column, p.columns - column);
-        }
+  [[gnu::noinline]] void ConvolveDirectly(const Corner& corner, int64_t column, Vec (&results)[kSize * kSize]) const {
+    for (Vec& result : results) result = Vec{};
+    for (int tap = 0; tap < 9; ++tap) {
+      const float* pixels[kSize * kSize];
+      for (int i = 0; i < kSize * kSize; ++i) pixels[i] = Pixel(corner, i / kSize + tap / 3, i % kSize + tap % 3);
+      Vec sums[kSize * kSize] = {};
+      for (int64_t c = 0; c < p.depth; ++c) {
+        const Vec weight = LoadSome(filter + (tap * p.depth + c) * p.columns + column, p.columns - column);
+        TFRT_UNROLL for (int i = 0; i < kSize * kSize; ++i) sums[i] += pixels[i][c] * weight;
       }
-      sums[pixel] = sum;
+      TFRT_UNROLL for (int i = 0; i < kSize * kSize; ++i) results[i] += sums[i];
     }
   }
 
   // `is_whole` says that the tile has all its pixels and the vector all its lanes.
   template <bool is_whole>
-  [[gnu::flatten]] void TransformOutput(const Corner& corner, const float* products, int64_t column) const {
+  [[gnu::flatten]] void TransformOutput(const Corner& corner, const float* products, int64_t column,
+                                        bool is_fit) const {
     Vec sums[kSize * kSize], total[kSize] = {};
     TransformSquare<kSide, kSize, Transforms<kSize>::Output>(
         [&](int i, int j) { return Load(products + (i * kSide + j) * kPanelColumns); },
         [&](int i, int j, Vec value) { sums[i * kSize + j] = value, total[j] += value; });
     TFRT_UNROLL for (int j = 1; j < kSize; ++j) total[0] += total[j];
-    if (HasNan(total[0] - total[0])) ConvolveDirectly(corner, column, sums);
+    // The transforms spread an infinity or a NaN over the whole tile, and can overflow.
+    if (!is_fit || AnyReaches(Abs(total[0]), Splat(kInfinity))) ConvolveDirectly(corner, column, sums);
 
     const int64_t lanes = is_whole ? kLanes : p.columns - column, stride = p.columns, line = p.width.output * stride;
     const int64_t first = (corner.image * p.height.output + corner.y) * line + corner.x * stride + column;
@@ -144,7 +176,8 @@ struct WinogradTask {
     constexpr int64_t kProducts = kPoints * kPanelColumns + 16;  // the odd line keeps tiles in different cache sets
     const int64_t tile_stride = kPoints * p.point_stride + 16, matrix = p.depth * kPanelColumns;
     float* const products = scratch + count * tile_stride;
-    for (int64_t i = 0; i < count; ++i) TransformInput(CornerOf(first_tile + i), scratch + i * tile_stride);
+    bool is_fit[kMaxWinogradTiles];
+    for (int64_t i = 0; i < count; ++i) is_fit[i] = TransformInput(CornerOf(first_tile + i), scratch + i * tile_stride);
     for (int64_t panel = first_panel; panel < last_panel; ++panel) {
       const int64_t start = panel * kPanelColumns, columns = Min(kPanelColumns, p.columns - start);
       const float* at_point = weights + panel * kPoints * matrix;
@@ -158,8 +191,8 @@ struct WinogradTask {
         const bool has_all_pixels = corner.y + kSize <= p.height.output && corner.x + kSize <= p.width.output;
         for (int64_t c = 0; c < columns; c += kLanes) {
           has_all_pixels&& c + kLanes <= columns
-              ? TransformOutput<true>(corner, products + i * kProducts + c, start + c)
-              : TransformOutput<false>(corner, products + i * kProducts + c, start + c);
+              ? TransformOutput<true>(corner, products + i * kProducts + c, start + c, is_fit[i])
+              : TransformOutput<false>(corner, products + i * kProducts + c, start + c, is_fit[i]);
         }
       }
     }

@@ -47,6 +47,14 @@ def test_winograd_keeps_what_is_not_finite_in_its_place(winograd_tiles, value):
     check("Conv2D", image, filter, constants=[1], **SAME)
 
 
+@pytest.mark.parametrize("outlier", [-9999, -1e9])
+@pytest.mark.parametrize("place", [(0, 0), (5, 6), (3, 8), (12, 12)])
+def test_winograd_keeps_an_outliers_rounding_out_of_other_windows(winograd_tiles, outlier, place):
+    image, filter = randoms(1, 13, 13, 33), np.abs(randoms(3, 3, 33, 20))
+    image[0][place] = outlier
+    check("_FusedConv2D", image, filter, constants=[1], fused_ops=["Relu"], **SAME)
+
+
 def test_winograd_does_not_overflow_before_the_result_does(winograd_tiles):
     check(
         "Conv2D", np.full((1, 8, 8, 16), 3e38, np.float32), np.abs(randoms(3, 3, 16, 4)) / 1e20, constants=[1], **SAME

@@ -8,6 +8,7 @@ from typing import Any
 
 MAX_RANK, MAX_INPUTS, MAX_INSTRUCTIONS, MAX_REGISTERS = 8, 12, 32, 24
 TILE_ROWS, MAX_ROW_POINTERS, MAX_BLOCK, MAX_RUN_TAPS = 6, 4096, 1280, 7
+MAX_WINOGRAD_TILES = 32  # in a block
 
 _Int = ctypes.c_int64
 _Dims = _Int * MAX_RANK

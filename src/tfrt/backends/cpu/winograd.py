@@ -57,7 +57,8 @@ def choose_tiling(shape: Ints, depth: int, vectors: InstructionSet, threads: int
         points, tiles = (size + 2) ** 2, batch * math.ceil(height / size) * math.ceil(width / size)
         streams = points * depth * columns > _RESIDENT_WEIGHTS
         most_tiles = min(
-            32 if streams else 12, _LARGEST_SCRATCH // _scratch_per_tile(size, depth, vectors.panel_columns)
+            parameters.MAX_WINOGRAD_TILES if streams else 12,
+            _LARGEST_SCRATCH // _scratch_per_tile(size, depth, vectors.panel_columns),
         )
         fewest = math.ceil(tiles / max(most_tiles, 1))
         for blocks in {fewest, min(tiles, math.ceil(fewest / threads) * threads)} if most_tiles else ():

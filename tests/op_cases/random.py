@@ -68,3 +68,12 @@ def generator_state(ops):
 
 
 SCRIPTS = [generator_state]
+ACCEPTED += [
+    *(
+        case("StatelessMultinomial", f(*shape), i(count), SEED)
+        for shape in ((1, 700), (3, 5), (0, 4))
+        for count in (0, 1, 7)
+    ),
+    *(case("StatelessShuffle", value, *KEYED) for value in (f(), f(1), f(40), f(9, 2), f(0, 3))),
+]
+REFUSED += [case("StatelessMultinomial", f(3), i(1), SEED), case("StatelessMultinomial", f(2, 3), i(1), i([1]))]

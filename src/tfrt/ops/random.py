@@ -135,7 +135,7 @@ def shuffle(value: Array, *, seed: int = 0, seed2: int = 0, request: Request) ->
     return value[_generator(request, seed, seed2).permutation(len(value))] if value.size > 1 else value
 
 
-def _multinomial_metadata(logits: Meta, num_samples: Meta, *, output_dtype: DType, **_: int) -> Meta:
+def multinomial_metadata(logits: Meta, num_samples: Meta, *, output_dtype: DType, **_: int) -> Meta:
     require_rank(logits, "logits", 2)
     require_rank(num_samples, "num_samples", 0)
     count = single_integer(num_samples.array, "num_samples")
@@ -146,7 +146,7 @@ def _multinomial_metadata(logits: Meta, num_samples: Meta, *, output_dtype: DTyp
     return Meta(output_dtype, (logits.shape[0], count))
 
 
-@op("Multinomial", _multinomial_metadata, kinds="f", shape_inputs=("num_samples",), effect=Effect.READS, widens=True)
+@op("Multinomial", multinomial_metadata, kinds="f", shape_inputs=("num_samples",), effect=Effect.READS, widens=True)
 def multinomial(
     logits: Array,
     num_samples: Array,
@@ -156,10 +156,14 @@ def multinomial(
     output_dtype: DType = dtypes.INT64,
     request: Request,
 ) -> Array:
+    return draw_classes(logits, _generator(request, seed, seed2).random((len(logits), int(num_samples))))
+
+
+def draw_classes(logits: Array, fractions: Array) -> Array:
     """A logit that is not finite is never drawn. A row with no other gives the number of classes."""
     finite = np.where(np.isfinite(logits), logits, -np.inf).astype(np.float64)
     totals = np.exp(finite - finite.max(1, keepdims=True, initial=np.finfo(np.float64).min)).cumsum(1)
-    draws = _generator(request, seed, seed2).random((len(logits), int(num_samples))) * totals[:, -1:]
+    draws = fractions * totals[:, -1:]
     if draws.shape[1] * totals.shape[1] < 2048:
         return (totals[:, None, :] <= draws[:, :, None]).sum(2)
     found = [row.searchsorted(drawn, "right") for row, drawn in zip(totals, draws, strict=True)]

@@ -13,7 +13,15 @@ from tfrt.corert.meta import Array, Meta, require_rank, single_integer
 from tfrt.corert.registry import Effect, op
 from tfrt.dtypes import DType
 from tfrt.errors import Code, Error
-from tfrt.ops.random import TRUNCATION, bounded_metadata, floats_metadata, fraction_bits, span
+from tfrt.ops.random import (
+    TRUNCATION,
+    bounded_metadata,
+    draw_classes,
+    floats_metadata,
+    fraction_bits,
+    multinomial_metadata,
+    span,
+)
 from tfrt.ops.shape import sizes
 from tfrt.ops.state import as_variable
 
@@ -198,3 +206,32 @@ def read_and_skip(resource: Any, alg: Array, delta: Array) -> Array:
         carry, halves[0] = divmod(int(halves[0]) + int(delta) * _WORDS_RESERVED % 2**64, 2**64)
         halves[1:2] += carry
     return before
+
+
+def _multinomial_metadata(logits: Meta, num_samples: Meta, seed: Meta, **attributes: Any) -> Meta:
+    return multinomial_metadata(logits, num_samples, **attributes)
+
+
+@op(
+    "StatelessMultinomial",
+    _multinomial_metadata,
+    kinds="f",
+    shape_inputs=("num_samples",),
+    own_dtype=("seed",),
+    widens=True,
+)
+def multinomial(logits: Array, num_samples: Array, seed: Array, *, output_dtype: DType = dtypes.INT64) -> Array:
+    shape = len(logits), int(num_samples)
+    return draw_classes(logits, _uniform(_from_seed(seed), math.prod(shape), dtypes.FLOAT64).reshape(shape))
+
+
+@op("StatelessShuffle", lambda value, *_: Meta(value.dtype, value.shape), own_dtype=("key", "counter", "alg"))
+def shuffle(value: Array, key: Array, counter: Array, alg: Array) -> Array:
+    philox = _from_key(key, counter, alg)
+    if value.size < 2:
+        return value
+    order = list(range(len(value)))
+    for place, word in enumerate(philox.words(len(value) - 1).tolist()):
+        other = place + word % (len(value) - place)
+        order[place], order[other] = order[other], order[place]
+    return value[order]

@@ -1,0 +1,231 @@
+"""Calls between the processes of a job, over gRPC: authenticated, of any size, and with errors that cross the wire.
+
+A message travels as a stream of chunks. The first holds JSON, with the header and the sizes of the buffers, then a
+newline and the first of their bytes.
+"""
+
+from __future__ import annotations
+
+import concurrent.futures
+import ipaddress
+import itertools
+import json
+import socket
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfrt.distributed.credentials import SECRET, TLS_CERTIFICATE, TLS_KEY, Credentials
+from tfrt.errors import Code, Error, from_memory_error
+
+try:
+    import grpc
+except ImportError:
+    raise Error(
+        "calls between processes need gRPC: pip install 'tfrt[distributed]'", Code.FAILED_PRECONDITION
+    ) from None
+
+MAX_MESSAGE_BYTES = 1 << 36
+MAX_HEADER_BYTES = 1 << 21
+_CHUNK_BYTES = 1 << 20
+_TOKEN_KEY = "tfrt-token-bin"
+_LONG = "Long"  # ends the name of a method's twin for requests of several chunks, which costs the caller a thread
+# A peer that is not up yet is tried again quickly, and never through a proxy.
+_CHANNEL_OPTIONS = (
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 200),
+)
+
+Buffer = bytes | bytearray | memoryview
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """`header` is anything that a JSON object holds. A buffer is a flat run of bytes."""
+
+    header: dict[str, Any] = field(default_factory=dict)
+    buffers: Sequence[Buffer] = ()
+
+
+# The second argument is gRPC's context, for the caller's deadline and cancellation.
+Method = Callable[[Message, Any], Message]
+
+
+def _chunks(message: Message, error: Error | None = None) -> Iterator[bytes]:
+    fields: dict[str, Any] = {"header": message.header, "sizes": [len(buffer) for buffer in message.buffers]}
+    if error:
+        fields["error"] = [error.message, error.code, None if error.location is None else str(error.location)]
+    head = json.dumps(fields).encode() + b"\n"
+    if len(head) > MAX_HEADER_BYTES:
+        raise Error(f"a message's header may have {MAX_HEADER_BYTES} bytes, but has {len(head)}", Code.OUT_OF_RANGE)
+    pieces: list[Buffer] = [head]
+    room = _CHUNK_BYTES
+    for buffer in message.buffers:
+        rest = memoryview(buffer)
+        while len(rest) > room:
+            yield b"".join([*pieces, rest[:room]])
+            pieces, rest, room = [], rest[room:], _CHUNK_BYTES
+        pieces.append(rest)
+        room -= len(rest)
+    yield b"".join(pieces)
+
+
+def _assemble(chunks: Iterable[bytes]) -> tuple[Message, Error | None]:
+    """Memory grows with what arrives, whatever the header declares."""
+    chunks = iter(chunks)
+    head, _, first = next(chunks, b"").partition(b"\n")
+    try:
+        fields = json.loads(head)
+        header, sizes = fields["header"], fields["sizes"]
+        error = Error(str(e[0]), Code(e[1]), e[2]) if (e := fields.get("error")) else None
+        is_sound = isinstance(header, dict) and all(type(size) is int and size >= 0 for size in sizes)
+    except (ValueError, TypeError, LookupError, RecursionError):
+        is_sound = False
+    if not is_sound:
+        raise Error(f"a message must start with a header, but starts with {head!r:.60}", Code.DATA_LOSS)
+    if (total := sum(sizes)) > MAX_MESSAGE_BYTES:
+        raise Error(f"a message may have {MAX_MESSAGE_BYTES} bytes, but declares {total}", Code.OUT_OF_RANGE)
+    body = bytearray(first)
+    for chunk in chunks:
+        body += chunk
+        if len(body) > total:
+            break
+    if len(body) != total:
+        raise Error(f"a message declares {total} bytes, but {len(body)} arrived", Code.DATA_LOSS)
+    view, ends = memoryview(body), itertools.accumulate(sizes)
+    return Message(header, [view[end - size : end] for size, end in zip(sizes, ends, strict=True)]), error
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or not (port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 1 << 16):
+        raise Error(f"an address must be HOST:PORT, but is {address!r:.100}")
+    return host, int(port)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        found = socket.getaddrinfo(host.strip("[]"), None)
+    except (OSError, UnicodeError) as error:
+        raise Error(f"cannot resolve {host!r:.100}: {error}", Code.UNAVAILABLE) from None
+    return all(ipaddress.ip_address(entry[4][0]).is_loopback for entry in found)
+
+
+class Server:
+    """Serves `methods` from now until `close`. With port 0 it chooses one, which `address` then has."""
+
+    def __init__(
+        self,
+        address: str,
+        credentials: Credentials,
+        service: str,
+        methods: Mapping[str, Method],
+        *,
+        threads: int = 32,
+        share_port: bool = False,
+    ) -> None:
+        host, _ = split_address(address)
+        if not credentials.secret and not is_loopback(host):
+            rule = "the service runs what it is sent, so beyond loopback it needs the job's secret"
+            raise Error(f"cannot listen on {address}: {rule}; set {SECRET}", Code.FAILED_PRECONDITION)
+        if credentials.uses_tls and not (credentials.certificate and credentials.key):
+            raise Error(f"cannot listen on {address}: TLS needs both {TLS_CERTIFICATE} and {TLS_KEY}")
+        self._credentials = credentials
+        handlers: dict[str, Any] = {}
+        for name, method in methods.items():
+            handlers[name] = grpc.unary_stream_rpc_method_handler(self._handler(method, is_long=False))
+            handlers[name + _LONG] = grpc.stream_stream_rpc_method_handler(self._handler(method, is_long=True))
+        self._threads = concurrent.futures.ThreadPoolExecutor(threads, service)
+        generic = grpc.method_handlers_generic_handler(service, handlers)
+        self._server = grpc.server(self._threads, [generic], options=[("grpc.so_reuseport", int(share_port))])
+        try:
+            if credentials.uses_tls:
+                tls = grpc.ssl_server_credentials([(credentials.key, credentials.certificate)])
+                port = self._server.add_secure_port(address, tls)
+            else:
+                port = self._server.add_insecure_port(address)
+        except RuntimeError:
+            causes = "the port is taken, or the address is not this machine's"
+            causes += ", or the certificate and key are not a pair in PEM" * credentials.uses_tls
+            raise Error(f"cannot listen on {address}: {causes}", Code.UNAVAILABLE) from None
+        self.address = f"{host}:{port}"
+        self._server.start()
+
+    def _handler(self, method: Method, is_long: bool) -> Callable[[Any, Any], Iterator[bytes]]:
+        def serve(request: Any, context: Any) -> Iterator[bytes]:
+            if not self._credentials.admits(dict(context.invocation_metadata()).get(_TOKEN_KEY, b"")):
+                context.abort(grpc.StatusCode.UNAUTHENTICATED, "the secret is not this job's")
+            try:
+                yield from _chunks(method(_assemble(request if is_long else [request])[0], context))
+            except Error as error:
+                yield from _chunks(Message(), error)
+            except MemoryError as error:
+                yield from _chunks(Message(), from_memory_error(error))
+
+        return serve
+
+    def close(self, grace: float = 0) -> None:
+        """Calls under way have `grace` seconds, and are then cancelled. It waits for their methods to return."""
+        self._server.stop(grace).wait()
+        self._threads.shutdown()
+
+
+class ConnectionFailure(Error):
+    """The call got no answer from the method, whose own errors are plain `Error`s."""
+
+
+class Call:
+    """A request that has been sent. Any thread may cancel it."""
+
+    def __init__(self, peer: str, replies: Any) -> None:
+        self._peer, self._replies = peer, replies
+
+    def result(self) -> Message:
+        try:
+            reply, error = _assemble(self._replies)
+        except grpc.RpcError as failure:
+            raise ConnectionFailure(f"{self._peer}: {failure.details()}", Code[failure.code().name]) from None
+        finally:
+            self.cancel()
+        if error:
+            raise error
+        return reply
+
+    def cancel(self) -> None:
+        self._replies.cancel()
+
+
+class Client:
+    """`name` says in errors what is at the address, such as "host 0"."""
+
+    def __init__(self, address: str, credentials: Credentials, service: str, name: str) -> None:
+        split_address(address)
+        self._service, self._peer = service, f"{name}, at {address}"
+        self._metadata = ((_TOKEN_KEY, credentials.token),)
+        target = f"dns:///{address}"  # so that no other scheme of gRPC's can be named
+        if credentials.uses_tls:
+            tls = grpc.ssl_channel_credentials(credentials.authority or credentials.certificate)
+            self._channel = grpc.secure_channel(target, tls, _CHANNEL_OPTIONS)
+        else:
+            self._channel = grpc.insecure_channel(target, _CHANNEL_OPTIONS)
+
+    def start(self, method: str, request: Message, timeout: float | None, *, wait_for_peer: bool = False) -> Call:
+        """With `wait_for_peer`, a peer that is not listening yet is tried until the time is out."""
+        path, chunks = f"/{self._service}/{method}", _chunks(request)
+        options: dict[str, Any] = {"timeout": timeout, "metadata": self._metadata, "wait_for_ready": wait_for_peer}
+        first, second = next(chunks), next(chunks, None)
+        try:
+            if second is None:
+                return Call(self._peer, self._channel.unary_stream(path)(first, **options))
+            stream = itertools.chain((first, second), chunks)
+            return Call(self._peer, self._channel.stream_stream(path + _LONG)(stream, **options))
+        except ValueError:
+            raise ConnectionFailure(f"{self._peer}: the connection has been closed", Code.CANCELLED) from None
+
+    def call(self, method: str, request: Message, timeout: float | None, *, wait_for_peer: bool = False) -> Message:
+        return self.start(method, request, timeout, wait_for_peer=wait_for_peer).result()
+
+    def close(self) -> None:
+        self._channel.close()

@@ -69,7 +69,7 @@ struct ConvGroup {
         tile.activation = is_last ? &p.activation : nullptr;
         tile.start_stride = is_first ? 0 : p.output_stride;
         for (int64_t index = 0; index * kTileRows < count; ++index) {
-          const int64_t offset = (first_row + index * kTileRows) * p.output_stride + column;
+          const int64_t offset = (first_row - first_output_row + index * kTileRows) * p.output_stride + column;
           tile.Fetch(index, p.prefetch ? next_weights : nullptr);
           tile.rows = table + (index * taps + tap) * kTileRows;
           tile.output = output + offset;
@@ -82,12 +82,15 @@ struct ConvGroup {
     }
   }
 
-  void Multiply(int64_t first_row, int64_t last_row, int64_t first_panel, int64_t last_panel) const {
+  void Multiply(int64_t first_row, int64_t last_row, int64_t first_panel, int64_t last_panel,
+                bool backwards = false) const {
     const float* table[kMaxRowPointers];
     for (int64_t row = first_row; row < last_row; row += p.block_rows) {
       const int64_t count = Min(p.block_rows, last_row - row);
       PointAtRows(row, count, table);
-      for (int64_t panel = first_panel; panel < last_panel; ++panel) MultiplyPanel(panel, row, count, table);
+      for (int64_t i = 0; i < last_panel - first_panel; ++i) {
+        MultiplyPanel(backwards ? last_panel - 1 - i : first_panel + i, row, count, table);
+      }
     }
   }
 
@@ -95,12 +98,20 @@ struct ConvGroup {
   const int64_t taps;
   const float *input, *weights, *bias, *residual, *zeros;
   float* output;
+  int64_t first_output_row = 0;  // the one that `output` and `residual` point at
 };
 
 void Conv(const ConvParameters& p, void* const* operands, const Threads& threads) {
   const int64_t rows = p.batch * p.height.output * p.width.output, panels = CeilDiv(p.columns, kPanelColumns);
   const int64_t row_tasks = CeilDiv(rows, p.task_rows), panel_tasks = CeilDiv(panels, p.task_panels);
-  ParallelFor(threads, p.groups * row_tasks * panel_tasks, [&](int64_t task) {
+  // In a recurrent layer, one row meets the same weights again and again. Where a core's share of them is more than
+  // its cache holds, going through them backwards every other time starts with those that are still there.
+  static thread_local bool is_odd_call = false;
+  const int64_t tasks = p.groups * row_tasks * panel_tasks,
+                share = threads.width > 0 && tasks % threads.width == 0 ? tasks / threads.width : 1;
+  const bool backwards = rows <= kTileRows && (is_odd_call = !is_odd_call);
+  ParallelFor(threads, tasks, [&](int64_t task) {
+    if (backwards) task += share - 1 - 2 * (task % share);
     const int64_t index = task / (row_tasks * panel_tasks), within = task % (row_tasks * panel_tasks);
     const auto operand = [&](int which, int64_t stride) {
       return operands[which] ? static_cast<float*>(operands[which]) + index * stride : nullptr;
@@ -115,7 +126,7 @@ void Conv(const ConvParameters& p, void* const* operands, const Threads& threads
                           operand(5, p.group_output_stride)};
     const int64_t row = (p.rows_outermost ? within / panel_tasks : within % row_tasks) * p.task_rows;
     const int64_t panel = (p.rows_outermost ? within % panel_tasks : within / row_tasks) * p.task_panels;
-    group.Multiply(row, Min(rows, row + p.task_rows), panel, Min(panels, panel + p.task_panels));
+    group.Multiply(row, Min(rows, row + p.task_rows), panel, Min(panels, panel + p.task_panels), backwards);
   });
 }
 

@@ -88,6 +88,14 @@ struct WindowParameters {
   Unary activation;
 };
 
+struct BandsParameters {
+  ConvParameters before;
+  WindowParameters window;
+  ConvParameters after;
+  int64_t bands;
+  Scratch scratch;
+};
+
 struct Instruction {
   Unary function;
   int64_t result, left, right, per_row;

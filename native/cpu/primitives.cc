@@ -1,5 +1,6 @@
 // Compiled once for each instruction set, with TFRT_SET, TFRT_SET_NAME and TFRT_LANES defined.
 #include "cpu/attention.h"
+#include "cpu/bands.h"
 #include "cpu/combine.h"
 #include "cpu/conv.h"
 #include "cpu/depthwise.h"
@@ -30,6 +31,7 @@ constexpr PrimitiveEntry kPrimitives[] = {
     Entry<WinogradParameters, TransformFilter<2>>("winograd_filter_2"),
     Entry<WinogradParameters, TransformFilter<4>>("winograd_filter_4"),
     Entry<AttentionParameters, Attention>("attention"),
+    Entry<BandsParameters, Bands>("bands"),
     Entry<WindowParameters, DepthwiseRuns>("depthwise_runs"),
     Entry<WindowParameters, SlideWindow<Window::kDepthwise>>("depthwise"),
     Entry<WindowParameters, SlideWindow<Window::kMax>>("max_pool"),

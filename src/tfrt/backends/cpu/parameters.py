@@ -118,6 +118,10 @@ class Window(ctypes.Structure):
     )
 
 
+class Bands(ctypes.Structure):
+    _fields_ = (("before", Conv), ("window", Window), ("after", Conv), *_ints("bands"), ("scratch", Scratch))
+
+
 class Instruction(ctypes.Structure):
     _fields_ = (("function", Function), *_ints("result", "left", "right", "per_row"))
 

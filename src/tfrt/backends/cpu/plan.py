@@ -15,7 +15,9 @@ from typing import Any, NamedTuple, TypeVar
 from tfrt import _native, dtypes
 from tfrt.backends.cpu import instruction_sets, parameters
 from tfrt.backends.cpu.arena import Arena
+from tfrt.backends.cpu.bands import join_bands
 from tfrt.backends.cpu.derived import allocate, derive
+from tfrt.backends.cpu.steps import MOST_SLOTS, Buffer, Step
 from tfrt.corert.meta import Array, Ints, Meta
 from tfrt.corert.registry import OpDef
 from tfrt.host.context import default_host
@@ -27,18 +29,11 @@ MetaRow = tuple[int, int, Ints]
 _SMALLEST_TASK = 16384
 _TASKS_PER_THREAD = 8
 _FLOPS_PER_BYTE = 2
-_MOST_SLOTS = 64
 HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
 
 
 class Declined(Exception):
     """No primitive does this."""
-
-
-@dataclass(slots=True, eq=False)
-class Buffer:
-    size: int
-    constant: Array | None = None
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -56,28 +51,12 @@ class Address(NamedTuple):
     element: int
 
 
-class _Step(NamedTuple):
-    primitive: str
-    parameters: bytes
-    operands: list[tuple[Buffer, int] | None]
-    output_count: int  # the last operands
-    may_overwrite: list[Buffer]
-    label: str
-    flops: float
-
-    def buffers(self) -> list[Buffer]:
-        return [operand[0] for operand in self.operands if operand]
-
-    def outputs(self) -> list[Buffer]:
-        return self.buffers()[-self.output_count :]
-
-
 class PlanBuilder:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.instruction_set = instruction_sets.choose()
         self._inputs: list[View] = []
-        self._steps: list[_Step] = []
+        self._steps: list[Step] = []
         self._label = ""
         self._derivations: list[tuple[Buffer, Buffer, Callable[[Array], Array]]] = []
         self._constants: dict[Buffer, Array] = {}
@@ -100,7 +79,7 @@ class PlanBuilder:
 
     def scratch(self, tasks: int, floats: int) -> tuple[parameters.Scratch, View]:
         """Memory for each task that is under way. It is an output of its step."""
-        slots, size = min(self.threads, tasks, _MOST_SLOTS), math.ceil(floats / 16) * 16
+        slots, size = min(self.threads, tasks, MOST_SLOTS), math.ceil(floats / 16) * 16
         return parameters.Scratch(slots, size), self.temporary(Meta(dtypes.FLOAT32, (slots, size)))
 
     def precompute(self, source: View, recipe: Hashable, add_steps: Callable[[PlanBuilder, View], View]) -> View:
@@ -155,7 +134,7 @@ class PlanBuilder:
             address and (address.view.buffer, address.element * address.view.dtype.size) for address in addresses
         ]
         spare = [view.buffer for view in may_overwrite]
-        self._steps.append(_Step(primitive, bytes(block), located, output_count, spare, self._label, flops))
+        self._steps.append(Step(primitive, bytes(block), located, output_count, spare, self._label, flops))
 
     def cost(self) -> float:
         """Of the steps so far, in floating-point operations or their like."""
@@ -201,6 +180,8 @@ class PlanBuilder:
         return self.precompute(view, "widened", lambda plan, source: plan._cast(source, dtypes.FLOAT32))
 
     def finish(self, outputs: Sequence[View], arenas: _native.ArenaPool, is_region: bool = False) -> _native.Value:
+        if is_region:
+            self._steps = join_bands(self._steps, (view.buffer for view in outputs), self.threads)
         # The native plan numbers its spaces: the arena, the inputs, the outputs, the constants.
         inputs = {view.buffer: index for index, view in enumerate(self._inputs)}
         spaces = {buffer: 1 + index for buffer, index in inputs.items()}

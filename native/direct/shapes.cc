@@ -1,4 +1,7 @@
-// Arithmetic on shapes.
+// Arithmetic on shapes and scalars.
+#include <algorithm>
+#include <cmath>
+
 #include "direct/call.h"
 
 namespace tfrt::direct {
@@ -36,7 +39,32 @@ bool Range(Call& call) {
   return call.Write(0, call.meta(0).dtype, ShapeOf(values.size()), values);
 }
 
-constexpr NamedKernel kKernels[] = {{"shapes", Shapes}, {"size", Size}, {"prod", Prod}, {"range", Range}};
+bool ConcatOffset(Call& call) {
+  Integers axis, first, shape;
+  if (!call.Read(0, axis, 0) || !call.Read(1, first, 1) || axis[0] < 0 || axis[0] >= int64_t(first.size()))
+    return false;
+  Integers offsets(first.size());
+  for (size_t i = 1; i < call.inputs.size(); ++i) {
+    if (call.meta(i) != call.meta(1) || !call.Read(i, shape) || Product(shape) < 0) return false;
+    first[axis[0]] = shape[axis[0]];
+    if (!std::ranges::equal(first, shape) || !call.Write(i - 1, call.meta(1).dtype, call.shape(1), offsets))
+      return false;
+    if (__builtin_add_overflow(offsets[axis[0]], shape[axis[0]], &offsets[axis[0]])) return false;
+  }
+  return true;
+}
+
+// Of two scalars, as in an optimizer's schedule.
+bool Pow(Call& call) {
+  if (!call.Is(0, kFloat32Code, 0) || !call.Is(1, kFloat32Code, 0)) return false;
+  std::byte* const to = call.Make(0, call.meta(0), {});
+  if (to) *reinterpret_cast<float*>(to) = std::pow(*call.data<float>(0), *call.data<float>(1));
+  return to;
+}
+
+constexpr NamedKernel kKernels[] = {
+    {"shapes", Shapes}, {"size", Size}, {"prod", Prod}, {"range", Range}, {"concat_offset", ConcatOffset},
+    {"pow", Pow}};
 
 }  // namespace
 

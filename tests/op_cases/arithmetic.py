@@ -58,6 +58,10 @@ ACCEPTED = [
     ),
     *(case(name, extremes(dtype)) for name in ("Neg", "Abs", "Sign") for dtype in SIGNED),
     *(case(name, extremes(dtype)) for name in ("Square", "Relu", "Invert", "PopulationCount") for dtype in WHOLE),
+    *(
+        case("Pow", np.array(x, np.float32), np.array(y, np.float32))
+        for x, y in ((0.9, 37), (-2, 3), (-2, 0.5), (0, -1))
+    ),
     case("Round", INTEGERS),
     case("Mean", COMPLEX[:, :0], i(1)),
     *(

@@ -163,12 +163,12 @@ class PlanBuilder:
                     first = Meta(dtypes.FLOAT32, results[0].shape) if widens else results[0]
                     planned = plan_op(self, first, *definition.group(given, attributes), **attributes)
                     views = [planned] if isinstance(planned, View) else list(planned)
-                    return [self._cast(view, results[0].dtype) for view in views] if widens else views
+                    return [self.cast(view, results[0].dtype) for view in views] if widens else views
             except Declined:
                 del self._steps[step_count:]
         return None
 
-    def _cast(self, view: View, dtype: dtypes.DType) -> View:
+    def cast(self, view: View, dtype: dtypes.DType) -> View:
         cast = _planners["Cast"][0][0](self, Meta(dtype, view.shape), view, Truncate=False)
         assert isinstance(cast, View)
         return cast
@@ -177,7 +177,7 @@ class PlanBuilder:
         """16-bit floats are computed in float32, and rounded once."""
         if view.dtype not in HALVES:
             return view
-        return self.precompute(view, "widened", lambda plan, source: plan._cast(source, dtypes.FLOAT32))
+        return self.precompute(view, "widened", lambda plan, source: plan.cast(source, dtypes.FLOAT32))
 
     def finish(self, outputs: Sequence[View], arenas: _native.ArenaPool, is_region: bool = False) -> _native.Value:
         if is_region:

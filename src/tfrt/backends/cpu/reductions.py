@@ -5,21 +5,26 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections.abc import Container
 
+import numpy as np
+
+from tfrt import dtypes
 from tfrt.backends.cpu import parameters
+from tfrt.backends.cpu.elementwise import run_program
 from tfrt.backends.cpu.parameters import Opcode
 from tfrt.backends.cpu.plan import PlanBuilder, View, planner
 from tfrt.corert.meta import Meta
+from tfrt.ops.elementwise import channel_axis
 from tfrt.ops.reduction import reduced_axes
 
 _EXP_COST = 4  # in elements moved
 
 
-def _reduce(
-    opcode: Opcode, is_mean: bool, plan: PlanBuilder, result: Meta, input: View, axis: View, **_: object
+def _reduce_axes(
+    opcode: Opcode, is_mean: bool, plan: PlanBuilder, result: Meta, input: View, axes: Container[int]
 ) -> View:
     """One step for each run of neighbouring axes, from the last run to the first."""
-    axes = reduced_axes(axis.array, input.rank)
     outer, inner, current = input.size, 1, input
     for is_reduced, run in itertools.groupby(reversed(range(input.rank)), key=lambda index: index in axes):
         length = math.prod(input.shape[index] for index in run)
@@ -36,10 +41,38 @@ def _reduce(
     return current.reshaped(result.shape)
 
 
+def _reduce(
+    opcode: Opcode, is_mean: bool, plan: PlanBuilder, result: Meta, input: View, axis: View, **_: object
+) -> View:
+    return _reduce_axes(opcode, is_mean, plan, result, input, reduced_axes(axis.array, input.rank))
+
+
+def _reduce_truths(opcode: Opcode, plan: PlanBuilder, result: Meta, input: View, axis: View, **_: object) -> View:
+    numbers = plan.cast(input, dtypes.FLOAT32)
+    return plan.cast(_reduce(opcode, False, plan, result, numbers, axis), dtypes.BOOL)
+
+
+planner("All", any_dtype=True)(functools.partial(_reduce_truths, Opcode.MINIMUM))
+planner("Any", any_dtype=True)(functools.partial(_reduce_truths, Opcode.MAXIMUM))
 planner("Sum")(functools.partial(_reduce, Opcode.ADD, False))
 planner("Mean")(functools.partial(_reduce, Opcode.ADD, True))
 planner("Max")(functools.partial(_reduce, Opcode.MAXIMUM, False))
 planner("Min")(functools.partial(_reduce, Opcode.MINIMUM, False))
+
+
+@planner("BiasAddGrad")
+def _bias_gradient(plan: PlanBuilder, result: Meta, gradients: View, *, data_format: str) -> View:
+    others = set(range(gradients.rank)) - {channel_axis(data_format, gradients.rank)}
+    return _reduce_axes(Opcode.ADD, False, plan, result, gradients, others)
+
+
+@planner("L2Loss")
+def _l2_loss(plan: PlanBuilder, result: Meta, t: View) -> View:
+    squares = run_program(plan, t, [t], program=((b"Square", (0,), 0.0),))
+    total = _reduce_axes(Opcode.ADD, False, plan, result, squares, range(t.rank))
+    return run_program(
+        plan, result, [total, plan.constant(np.array(0.5, np.float32))], program=((b"Mul", (0, 1), 0.0),)
+    )
 
 
 def _softmax(logarithm: bool, plan: PlanBuilder, result: Meta, logits: View) -> View:

@@ -30,6 +30,21 @@ struct AttentionHead {
     }
   }
 
+  // With no mask, a positive scale can wait until the largest score has been taken off.
+  bool ScalesExponents() const { return !operands[3] && p.scale > 1e-30f && p.scale < 1e30f; }
+
+  // Softmax without its division, which is cheaper on the results. It gives the reciprocal of each row's sum.
+  [[gnu::flatten]] void Exponentiate(int64_t count, float* reciprocals) const {
+    const float factor = 1.44269504f * (ScalesExponents() ? p.scale : 1);
+    const int64_t length = p.keys, stride = p.score_stride;
+    for (int64_t r = 0; r < count; ++r) reciprocals[r] = ReduceRow<LargestOf>(scores + r * stride, length);
+    for (int64_t r = 0; r < count; ++r) {
+      float* const row = scores + r * stride;
+      MapRow(row, row, length, [=, top = reciprocals[r]](Vec x) { return Exp2((x - top) * factor); });
+    }
+    for (int64_t r = 0; r < count; ++r) reciprocals[r] = 1 / ReduceRow<SumOf>(scores + r * stride, length);
+  }
+
   void Mask(int64_t row, float* __restrict scores) const {
     const float scale = p.scale, fill = p.fill;
     const int64_t length = p.keys;
@@ -40,7 +55,7 @@ struct AttentionHead {
     } else if (operands[3]) {
       const float* __restrict added = Row(3, p.mask_strides, row);
       for (int64_t i = 0; i < length; ++i) scores[i] = scores[i] * scale + added[i];
-    } else if (scale != 1) {
+    } else if (!ScalesExponents()) {
       for (int64_t i = 0; i < padded_keys; i += kLanes) Store(scores + i, Load(scores + i) * scale);
     }
   }
@@ -51,10 +66,15 @@ struct AttentionHead {
                    Min(kPanelColumns, padded_keys - key), scores + key, p.score_stride);
     }
     for (int64_t i = 0; i < count; ++i) Mask(first + i, scores + i * p.score_stride);
-    SoftmaxRows(scores, scores, count, p.keys, p.score_stride);
+    float reciprocals[kMaxAttentionRows];
+    Exponentiate(count, reciprocals);
     for (int64_t c = 0; c < p.columns; c += kPanelColumns) {
       MultiplyRows({scores, p.score_stride, count, p.keys}, values + c * p.keys, Min(kPanelColumns, p.columns - c),
                    Row<float>(5, p.output_strides, first) + c, p.output_strides[2]);
+    }
+    for (int64_t r = 0; r < count; ++r) {
+      float* const row = Row<float>(5, p.output_strides, first + r);
+      MapRow(row, row, p.columns, [scale = reciprocals[r]](Vec x) { return x * scale; });
     }
   }
 

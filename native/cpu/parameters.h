@@ -10,6 +10,7 @@ namespace tfrt::cpu {
 
 constexpr int kMaxRank = 8, kMaxInputs = 12, kMaxInstructions = 32, kMaxRegisters = 24;
 constexpr int kTileRows = 6, kMaxRowPointers = 4096, kMaxBlock = 1280, kMaxRunTaps = 7, kMaxWinogradTiles = 32;
+constexpr int kMaxAttentionRows = 24;
 
 enum class Opcode : int64_t {
   kClamp,

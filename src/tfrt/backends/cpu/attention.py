@@ -75,7 +75,8 @@ def _attention(
     width, work = plan.instruction_set.panel_columns, outer * heads * rows * length * (inner + columns)
     parts = max(1, min(math.ceil(2 * plan.threads / (outer * heads)), rows // _FEWEST_ROWS)) if plan.threads > 1 else 1
     score_stride = (math.ceil(length / 16) | 1) * 16
-    block_rows = parameters.TILE_ROWS * min(4, max(2, _RESIDENT_SCORES // score_stride // parameters.TILE_ROWS))
+    block_rows = parameters.TILE_ROWS * max(2, _RESIDENT_SCORES // score_stride // parameters.TILE_ROWS)
+    block_rows = min(block_rows, parameters.MAX_ATTENTION_ROWS)
     floats = (
         math.ceil(length / width) * inner + math.ceil(columns / width) * length
     ) * width + block_rows * score_stride

@@ -120,6 +120,7 @@ nb::object TensorHandle::New(Value value, Value described) {
   new (&handle->value) Value(std::move(value));
   new (&handle->described) Value(std::move(described));
   handle->generation = process_generation.load(std::memory_order_relaxed);
+  handle->is_placed = false;
   return nb::steal(object);
 }
 
@@ -210,6 +211,15 @@ void BindHandles(nb::module_& module) {
   module.def("make_handle", [](nb::handle object, bool copy) {
     const Value value = FromPython(object);
     return TensorHandle::New(copy && value.As<Tensor>() ? CopyTensor(*value.As<Tensor>()) : value);
+  });
+  module.def("make_placed_handle", [](nb::handle tensor) {
+    nb::object handle = TensorHandle::New(PythonObject::Wrap(tensor));
+    Checked(handle).is_placed = true;
+    return handle;
+  });
+  module.def("placed_tensor", [](nb::handle object) {
+    const TensorHandle* handle = TensorHandle::From(object.ptr());
+    return handle && handle->is_placed ? ToPython(handle->value) : nb::none();
   });
   module.def("handle_value", [](nb::handle object) {
     TensorHandle& handle = Checked(object);

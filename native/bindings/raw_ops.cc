@@ -13,6 +13,16 @@ namespace {
 constexpr Py_ssize_t kMaxSites = 256;
 // While a function is being traced on this thread, it is given every call instead.
 thread_local PyObject* tracer = nullptr;
+// A context variable: the device of the innermost `with tfrt.device`, which for the host is None.
+PyObject* device_scope = nullptr;
+
+// Whether anything but the host is involved.
+bool IsPlaced(std::span<TensorHandle* const> inputs) {
+  PyObject* found = nullptr;
+  PyContextVar_Get(device_scope, nullptr, &found);
+  const nb::object scope = nb::steal(found);
+  return (scope && !scope.is_none()) || std::ranges::any_of(inputs, &TensorHandle::is_placed);
+}
 
 bool IsSequence(PyObject* object) { return PyList_CheckExact(object) || PyTuple_CheckExact(object); }
 
@@ -144,7 +154,10 @@ class RawOp {
       site = op_.attr("site")(as_dict());
       Remember(key, site);
     }
-    return Execute(*nb::inst_ptr<EagerSite>(site), inputs.handles);
+    if (!IsPlaced(inputs.handles)) return Execute(*nb::inst_ptr<EagerSite>(site), inputs.handles);
+    nb::list handles;
+    for (const nb::object& handle : inputs.owners) handles.append(handle);
+    return op_.attr("place")(site, handles, as_dict());
   }
 
   // False if a name is unknown or an input is missing.
@@ -233,7 +246,14 @@ class RawOp {
 void BindRawOps(nb::module_& module) {
   nb::class_<EagerSite>(module, "EagerSite")
       .def(nb::init<Value, size_t, bool, bool, nb::object>(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().none());
+           nb::arg().none())
+      .def("run_on_host", [](const EagerSite& site, const std::vector<nb::object>& handles) {
+        std::vector<TensorHandle*> inputs;
+        for (const nb::object& handle : handles) inputs.push_back(TensorHandle::From(handle.ptr()));
+        if (std::ranges::count(inputs, nullptr)) throw nb::type_error("expected TensorHandles");
+        return Execute(site, inputs);
+      });
+  module.attr("device_scope") = nb::handle(device_scope = PyContextVar_New("tfrt device", nullptr));
   module.def("make_raw_op",
              [](nb::object op, std::string doc) { return (new RawOp(std::move(op), std::move(doc)))->MakeFunction(); });
   module.def("tracer", [] { return tracer ? nb::borrow(tracer) : nb::none(); });

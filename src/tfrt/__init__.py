@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tfrt.bef.btf import read_btf, write_btf
     from tfrt.corert.spec import TensorSpec
     from tfrt.eager.handle import TensorHandle, constant, from_dlpack
+    from tfrt.eager.placement import device
     from tfrt.eager.variable import Variable
     from tfrt.host.trace_sinks import trace
     from tfrt.model.control_flow import cond, while_loop
@@ -36,6 +37,7 @@ __all__ = [
     "Variable",
     "cond",
     "constant",
+    "device",
     "distributed",
     "extend",
     "from_dlpack",
@@ -59,6 +61,7 @@ _EXPORTS = {
     "bef.btf": ("read_btf", "write_btf"),
     "corert.spec": ("TensorSpec",),
     "eager.handle": ("TensorHandle", "constant", "from_dlpack"),
+    "eager.placement": ("device",),
     "eager.variable": ("Variable",),
     "host.trace_sinks": ("trace",),
     "model.control_flow": ("cond", "while_loop"),

@@ -1,3 +1,5 @@
+import socket
+
 import numpy as np
 import pytest
 
@@ -25,3 +27,30 @@ def test_a_wrong_secret_is_refused(echo):
     with pytest.raises(tfrt.Error, match=f"echo, at {echo}: the secret") as caught:
         Client(echo, Credentials("wrong"), "test.Echo", "echo").call("Echo", Message(), 20)
     assert caught.value.code.name == "UNAUTHENTICATED"
+
+
+def test_a_peer_that_never_starts_is_named_with_the_cause():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{reserved.getsockname()[1]}"
+        with pytest.raises(tfrt.Error, match=f"echo, at {address}: .*refused") as caught:
+            Client(address, Credentials(), "test.Echo", "echo").call("Echo", Message(), 0.3, wait_for_peer=True)
+    assert caught.value.code.name == "DEADLINE_EXCEEDED"
+
+
+@pytest.mark.parametrize("resolved", ["0.0.0.0", "::", "192.0.2.1"])
+def test_listening_beyond_loopback_needs_a_secret(monkeypatch, resolved):
+    """Only the check is shown the other address, so nothing can listen there."""
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: [(0, 0, 0, "", (host, 0)) for host in ("::1", resolved)])
+    with pytest.raises(tfrt.Error, match="needs the job's secret"):
+        Server("127.0.0.1:0", Credentials(), "test.Echo", {})
+    Server("127.0.0.1:0", Credentials("right"), "test.Echo", {}).close()
+
+
+def test_the_secret_may_come_from_a_file_and_is_never_shown(tmp_path, monkeypatch):
+    (tmp_path / "secret").write_text("sesame\n")
+    monkeypatch.delenv("TFRT_SECRET", raising=False)
+    monkeypatch.setenv("TFRT_SECRET_FILE", str(tmp_path / "secret"))
+    credentials = Credentials.from_environment()
+    assert credentials.admits(Credentials("sesame").token)
+    assert "sesame" not in repr((credentials, credentials.token))

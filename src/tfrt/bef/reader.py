@@ -64,6 +64,7 @@ def split_sections(image: bytes | memoryview) -> dict[int, memoryview]:
 
 class BefFile:
     def __init__(self, image: bytes | memoryview) -> None:
+        self.image = image
         self.sections = split_sections(image)
         self._strings = self._read_strings()
         self.attributes = AttributeReader(self._bytes(Section.ATTRIBUTES))

@@ -163,6 +163,16 @@ def bench(
 
 
 @commands.command()
+@click.option("--listen", default="127.0.0.1:0", metavar="HOST:PORT", help="The default is a free port on loopback.")
+@click.option("--idle-timeout", default=600.0, help="Seconds after which a silent client's objects are freed.")
+def worker(listen: str, idle_timeout: float) -> None:
+    """Serve as a task of a cluster, and run the ops and functions that are sent. TFRT_SECRET admits clients."""
+    from tfrt.distributed.remote.worker import serve
+
+    serve(listen, idle_timeout)
+
+
+@commands.command()
 @click.argument("action", type=click.Choice(["show", "clear"]), default="show")
 @click.option("--clear", is_flag=True, help="The same as the action clear.")
 def cache(action: str, clear: bool) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from tfrt import tensors
-from tfrt.corert import op_attrs
+from tfrt.corert import devices, op_attrs
 from tfrt.corert.meta import Meta
 from tfrt.corert.op_attrs import OpAttrs
 from tfrt.errors import Code, Error
@@ -32,6 +32,7 @@ class OpCall:
     attributes: OpAttrs
     result_count: int
     result: Meta | None = None  # what the op's metadata function gave
+    finished: object = None  # a future of the op's end, from a handler whose results are available before that
 
     def attribute(self, name: str) -> Any:
         if name not in self.attributes:
@@ -45,6 +46,11 @@ class OpHandler:
     def execute(self, call: OpCall) -> Sequence[Any]:
         """The results, each a tensor or a future of one."""
         raise Error(f"{call.name} was not supported by NullOpHandler.", Code.NOT_FOUND)
+
+
+def handler_key(name: bytes) -> str:
+    """What a registered handler is called among its host's shared resources."""
+    return f"op_handler/{name!r}"
 
 
 class CpuOp(NamedTuple):
@@ -81,6 +87,8 @@ def _find_cpu_op(name: str) -> CpuOp | None:
 
 
 def _convert(tensor: HostTensor, accepts: Sequence[str]) -> HostTensor:
+    if isinstance(tensor, devices.DeviceTensor):
+        raise Error(f"the CPU's ops cannot read a tensor on {tensor.device.name}; move it with corert.transfer")
     kind = tensors.kind_of(tensor)
     if kind == "StringHost" and kind not in accepts:
         raise Error(f"Cannot implictly convert {kind} to DenseHost")  # spelt as programs expect it
@@ -151,5 +159,5 @@ def _log(text: str) -> None:
 
 def _log_tensors(number: int, role: str, listed: Sequence[HostTensor]) -> None:
     _log(
-        "".join(f"  {role} for [{number}] tensor {i}: {tensors.describe(tensor)}\n" for i, tensor in enumerate(listed))
+        "".join(f"  {role} for [{number}] tensor {i}: {devices.describe(tensor)}\n" for i, tensor in enumerate(listed))
     )

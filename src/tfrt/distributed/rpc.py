@@ -7,10 +7,13 @@ newline and the first of their bytes.
 from __future__ import annotations
 
 import concurrent.futures
+import contextlib
 import ipaddress
 import itertools
 import json
+import queue
 import socket
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +31,7 @@ except ImportError:
 MAX_MESSAGE_BYTES = 1 << 36
 MAX_HEADER_BYTES = 1 << 21
 _CHUNK_BYTES = 1 << 20
+_PROBE_SECONDS = 0.2
 _TOKEN_KEY = "tfrt-token-bin"
 _LONG = "Long"  # ends the name of a method's twin for requests of several chunks, which costs the caller a thread
 # A peer that is not up yet is tried again quickly, and never through a proxy.
@@ -113,6 +117,44 @@ def is_loopback(host: str) -> bool:
     return all(ipaddress.ip_address(entry[4][0]).is_loopback for entry in found)
 
 
+class _Threads(concurrent.futures.Executor):
+    """Daemons. The standard pool stops before `atexit`, while a process may still have calls to serve."""
+
+    def __init__(self, limit: int, name: str) -> None:
+        self._limit, self._name = limit, name
+        self._work = queue.SimpleQueue[Callable[[], None] | None]()
+        self._idle = threading.Semaphore(0)
+        self._threads: list[threading.Thread] = []
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[Any]:
+        future = concurrent.futures.Future[Any]()
+
+        def run() -> None:
+            try:
+                future.set_result(fn(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+
+        self._work.put(run)
+        if not self._idle.acquire(blocking=False) and len(self._threads) < self._limit:
+            thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        return future
+
+    def _serve(self) -> None:
+        while run := self._work.get():
+            run()
+            del run
+            self._idle.release()
+        self._work.put(None)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._work.put(None)
+        for thread in set(self._threads) - {threading.current_thread()}:
+            thread.join()
+
+
 class Server:
     """Serves `methods` from now until `close`. With port 0 it chooses one, which `address` then has."""
 
@@ -137,9 +179,10 @@ class Server:
         for name, method in methods.items():
             handlers[name] = grpc.unary_stream_rpc_method_handler(self._handler(method, is_long=False))
             handlers[name + _LONG] = grpc.stream_stream_rpc_method_handler(self._handler(method, is_long=True))
-        self._threads = concurrent.futures.ThreadPoolExecutor(threads, service)
+        pool: Any = _Threads(threads, service)
+        self._threads = pool
         generic = grpc.method_handlers_generic_handler(service, handlers)
-        self._server = grpc.server(self._threads, [generic], options=[("grpc.so_reuseport", int(share_port))])
+        self._server = grpc.server(pool, [generic], options=[("grpc.so_reuseport", int(share_port))])
         try:
             if credentials.uses_tls:
                 tls = grpc.ssl_server_credentials([(credentials.key, credentials.certificate)])
@@ -179,14 +222,16 @@ class ConnectionFailure(Error):
 class Call:
     """A request that has been sent. Any thread may cancel it."""
 
-    def __init__(self, peer: str, replies: Any) -> None:
-        self._peer, self._replies = peer, replies
+    def __init__(self, peer: str, replies: Any, find_cause: Callable[[], str] | None = None) -> None:
+        self._peer, self._replies, self._find_cause = peer, replies, find_cause
 
     def result(self) -> Message:
         try:
             reply, error = _assemble(self._replies)
         except grpc.RpcError as failure:
-            raise ConnectionFailure(f"{self._peer}: {failure.details()}", Code[failure.code().name]) from None
+            code = Code[failure.code().name]
+            cause = self._find_cause() if self._find_cause and code == Code.DEADLINE_EXCEEDED else ""
+            raise ConnectionFailure(f"{self._peer}: {failure.details()}{cause}", code) from None
         finally:
             self.cancel()
         if error:
@@ -202,9 +247,10 @@ class Client:
 
     def __init__(self, address: str, credentials: Credentials, service: str, name: str) -> None:
         split_address(address)
-        self._service, self._peer = service, f"{name}, at {address}"
+        self._service, self.peer = service, f"{name}, at {address}"
         self._metadata = ((_TOKEN_KEY, credentials.token),)
         target = f"dns:///{address}"  # so that no other scheme of gRPC's can be named
+        self._channel: Any
         if credentials.uses_tls:
             tls = grpc.ssl_channel_credentials(credentials.authority or credentials.certificate)
             self._channel = grpc.secure_channel(target, tls, _CHANNEL_OPTIONS)
@@ -216,13 +262,23 @@ class Client:
         path, chunks = f"/{self._service}/{method}", _chunks(request)
         options: dict[str, Any] = {"timeout": timeout, "metadata": self._metadata, "wait_for_ready": wait_for_peer}
         first, second = next(chunks), next(chunks, None)
+        find_cause = self._find_cause if wait_for_peer else None
         try:
             if second is None:
-                return Call(self._peer, self._channel.unary_stream(path)(first, **options))
+                return Call(self.peer, self._channel.unary_stream(path)(first, **options), find_cause)
             stream = itertools.chain((first, second), chunks)
-            return Call(self._peer, self._channel.stream_stream(path + _LONG)(stream, **options))
+            return Call(self.peer, self._channel.stream_stream(path + _LONG)(stream, **options), find_cause)
         except ValueError:
-            raise ConnectionFailure(f"{self._peer}: the connection has been closed", Code.CANCELLED) from None
+            raise ConnectionFailure(f"{self.peer}: the connection has been closed", Code.CANCELLED) from None
+
+    def _find_cause(self) -> str:
+        """A call that waits for its peer is told only that the time is out. One that does not is told why."""
+        with contextlib.suppress(ValueError):
+            try:
+                self._channel.unary_unary(f"/{self._service}/Probe")(b"", timeout=_PROBE_SECONDS)
+            except grpc.RpcError as failure:
+                return f"; {failure.details()}" if failure.code() == grpc.StatusCode.UNAVAILABLE else ""
+        return ""
 
     def call(self, method: str, request: Message, timeout: float | None, *, wait_for_peer: bool = False) -> Message:
         return self.start(method, request, timeout, wait_for_peer=wait_for_peer).result()

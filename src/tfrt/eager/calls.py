@@ -11,10 +11,13 @@ from typing import Any
 
 from tfrt import _native, dtypes
 from tfrt.backends.cpu.dispatch import make_dispatcher, shared_environment
+from tfrt.corert.devices import Device, DeviceTensor
+from tfrt.corert.meta import Meta
 from tfrt.corert.registry import KIND_NAMES, LIST_LENGTHS, REQUIRED, Effect, OpDef
 from tfrt.eager.arguments import convert_attributes, convert_inputs, shares_dtype
-from tfrt.eager.handle import TensorHandle, handle_of
+from tfrt.eager.handle import TensorHandle, handle_of, moved
 from tfrt.eager.operators import Tensor
+from tfrt.eager.placement import choose_device
 from tfrt.errors import Error
 from tfrt.host.context import cpu_count
 from tfrt.ir.attributes import ShapeAttr
@@ -71,6 +74,29 @@ class EagerOp:
         is_stateful = self.definition.effect is not Effect.NONE or not result_count
         pack = None if is_single else functools.partial(self.pack, bound)
         return _native.EagerSite(dispatcher, result_count, is_stateful, not self.definition.is_builtin, pack)
+
+    def _device(self, values: Sequence[object], metas: Sequence[Meta]) -> Device | None:
+        """Resources and lists cannot move, so an op goes to them. A pod's ops belong to this process."""
+        fixed = [value for value, meta in zip(values, metas, strict=True) if meta.dtype.kind == "O"]
+        if self.definition.is_collective or self.definition.device != "CPU":
+            return None
+        if fixed:
+            return fixed[0].device if isinstance(fixed[0], DeviceTensor) else None
+        return choose_device(None, values)
+
+    def place(self, site: _native.EagerSite, handles: list[TensorHandle], arguments: Mapping[str, Any]) -> Any:
+        """A call inside `tfrt.device`, or with an input that is not on the host."""
+        values = list(map(_native.handle_value, handles))
+        metas = [value.meta() if isinstance(value, DeviceTensor) else Meta.of(value) for value in values]
+        device = self._device(values, metas)
+        if device is None:
+            return site.run_on_host([moved(handle, None) for handle in handles])
+        given, bound, _, count = self.attributes(arguments)
+        inferred = self.definition.infer(metas, bound)
+        expected = [Meta(meta.dtype, meta.shape) for meta in inferred] if inferred else [None] * count
+        run = device.load_op(self.definition, given)
+        results = run(list(map(device.take, values)), expected, self.definition.effect is not Effect.NONE or not count)
+        return self.pack(bound, list(map(_native.make_placed_handle, results)))
 
     @functools.cached_property
     def _result_class(self) -> Any:

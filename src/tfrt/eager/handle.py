@@ -9,10 +9,12 @@ import numpy as np
 
 from tfrt import _native, dtypes
 from tfrt.corert.conversion import to_array, to_natural_array
+from tfrt.corert.devices import HOST, Device, DeviceTensor
 from tfrt.corert.meta import Array, Ints, Meta
 from tfrt.corert.spec import as_dtype
 from tfrt.eager.locations import callers_location
 from tfrt.eager.operators import Tensor
+from tfrt.eager.placement import choose_device, named_device
 from tfrt.errors import Code, Error
 from tfrt.host.context import cpu_count, default_host
 
@@ -28,7 +30,8 @@ class TensorHandle(_native.HandleBase, Tensor):
     def _meta(self) -> Meta:
         if known := _native.handle_meta(self):
             return Meta(dtypes.BY_BEF_CODE[known[0]], known[1])
-        return Meta.of(_native.handle_value(self))
+        value = _native.handle_value(self)
+        return value.meta() if isinstance(value, DeviceTensor) else Meta.of(value)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -38,19 +41,32 @@ class TensorHandle(_native.HandleBase, Tensor):
     def shape(self) -> Ints:
         return self._meta().shape
 
+    @property
+    def device(self) -> str:
+        """The name of the device that holds it."""
+        placed: DeviceTensor | None = _native.placed_tensor(self)
+        return HOST if placed is None else placed.device.name
+
+    def to(self, device: str) -> TensorHandle:
+        """A copy on the named device, or itself if it is there."""
+        return moved(self, named_device(device))
+
     def is_ready(self) -> bool:
-        """Whether reading it would not wait."""
-        return _native.handle_is_ready(self)
+        """Whether it has been computed."""
+        placed: DeviceTensor | None = _native.placed_tensor(self)
+        return _native.handle_is_ready(self) if placed is None else placed.is_ready()
 
     def _view(self) -> Array:
         value = _native.handle_value(self)
+        if isinstance(value, DeviceTensor):
+            return value.to_host()
         if not isinstance(value, np.ndarray):
             raise Error(f"a handle to a {type(value).__name__} has no elements")
         return value.view()
 
     def numpy(self) -> Array:
         """A copy of the elements. It raises the error, if any, of the op that was to compute them."""
-        return self._view().copy()
+        return self._view() if _native.placed_tensor(self) else self._view().copy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         view = self._view()
@@ -95,6 +111,11 @@ class TensorHandle(_native.HandleBase, Tensor):
         return constant, (self._view(),)
 
     def __repr__(self) -> str:
+        if _native.placed_tensor(self):
+            try:
+                return f"TensorHandle({self._meta() if self.is_ready() else '<pending>'}, on {self.device})"
+            except Error as error:
+                return f"TensorHandle(<{error}>)"
         if not self.is_ready():
             return f"TensorHandle(<pending>{f', {self._meta()}' if _native.handle_meta(self) else ''})"
         try:
@@ -115,12 +136,30 @@ def handle_of(value: object, copy: bool = True) -> TensorHandle:
     return handle
 
 
-def constant(value: object, dtype: Any = None) -> TensorHandle:
+def moved(handle: TensorHandle, device: Device | None) -> TensorHandle:
+    """None is the host."""
+    placed: DeviceTensor | None = _native.placed_tensor(handle)
+    if (placed and placed.device) is device:
+        return handle
+    if device is None:
+        return handle_of(handle._view(), copy=False)
+    return cast(TensorHandle, _native.make_placed_handle(device.take(placed or handle._view())))
+
+
+def constant(value: object, dtype: Any = None, *, device: str | None = None) -> TensorHandle:
     """A handle to a copy of an array, a number, text or nested lists.
 
     An array keeps its dtype; Python's floats become float32 and its integers int32. `dtype` converts within a kind, or
-    from integer to float.
+    from integer to float. `device` is by default that of the `tfrt.device` block.
     """
+    handle = unplaced_constant(value, dtype)
+    if device is None and (_native.device_scope.get(...) is ... or _native.tracer()):
+        return handle
+    return moved(handle, choose_device(device))
+
+
+def unplaced_constant(value: object, dtype: Any = None) -> TensorHandle:
+    """A tensor stays where it is, and anything else is on the host."""
     if isinstance(value, Tensor):
         value = value.read_value()
     if isinstance(value, Tensor) and (dtype is None or as_dtype(dtype).numpy == value.dtype):

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfrt import _native
 from tfrt.corert.meta import Array, Ints
-from tfrt.eager.handle import TensorHandle, constant, handle_of
+from tfrt.eager.handle import TensorHandle, handle_of, unplaced_constant
 from tfrt.eager.operators import Tensor, ops
 from tfrt.errors import Code, Error
 from tfrt.ops import state
@@ -28,7 +28,7 @@ class Variable(Tensor):
             raise Error(
                 "a Variable must be made outside tfrt.function, whose body runs only once", Code.FAILED_PRECONDITION
             )
-        value = constant(initial_value, dtype)
+        value = unplaced_constant(initial_value, dtype)
         self._dtype, self._shape = value.dtype, value.shape
         resource = state.Variable(f"Variable_{next(_numbers)}")
         resource.array = value.numpy()
@@ -46,7 +46,7 @@ class Variable(Tensor):
         return ops.ReadVariableOp(resource=self.handle, dtype=self._dtype)
 
     def _operand(self, value: object) -> object:
-        return value if isinstance(value, Tensor) else constant(value, self._dtype)
+        return value if isinstance(value, Tensor) else unplaced_constant(value, self._dtype)
 
     def assign(self, value: object) -> None:
         ops.AssignVariableOp(resource=self.handle, value=self._operand(value), validate_shape=True)

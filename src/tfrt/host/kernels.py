@@ -35,6 +35,7 @@ class Site(NamedTuple):
     locations: Callable[[int], Location]
     location_offset: int
     environment: Environment
+    image: bytes | memoryview = b""  # the whole program
 
 
 # The name of a native kernel, and the values that it finds as its attributes.

@@ -194,8 +194,8 @@ class _Loader:
         attributes = self._attributes(kernel, record.attributes, attribute_names) if kernel.signature.attributes else {}
         argument_types = [operand_types[i] for i in visible]
         function_types = [self._bef.functions[index].type for index in record.functions]
-        place = self._bef.locations, record.location
-        site = Site(kernel.name, attributes, argument_types, result_types, function_types, *place, self._environment)
+        place = self._bef.locations, record.location, self._environment, self._bef.image
+        site = Site(kernel.name, attributes, argument_types, result_types, function_types, *place)
         implementation, values = kernel.bind(site)
         arguments = [record.operands[i] for i in visible]
         tail = record.functions, record.stream, record.location, kernel.name

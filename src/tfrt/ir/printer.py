@@ -96,7 +96,7 @@ class Printer:
         try:
             for word in syntax.compile_format(declaration.syntax, tuple(signature.attributes.items())):
                 piece = word.print(sheet)
-                text += piece if piece[:1] in "()," or text[-1] == "(" else " " + piece
+                text += piece if piece[:1] in "(),]" or text[-1] in "([" else " " + piece
         except syntax.Unprintable:
             return None
         return None if sheet.attributes else text

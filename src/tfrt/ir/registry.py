@@ -59,6 +59,7 @@ _LIBRARIES: dict[str, tuple[str, ...]] = {
     "tfrt": ("scalar", "control_flow", "devices"),
     "tfrt_dht": ("dense",),
     "tfrt_dht_sync": ("dense",),
+    "tfrt_dist": (".distributed.remote.kernels", ".distributed.remote.rings", ".distributed.remote.testing"),
     "tfrt_model": ("model",),
     "tfrt_native": ("testing.basic", "testing.asynchronous"),
     "tfrt_pod": (".distributed.replicate",),

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfrt import _native, tensors
-from tfrt.corert.handlers import CpuOpHandler, LoggingOpHandler, OpCall, OpHandler
+from tfrt.corert.handlers import CpuOpHandler, LoggingOpHandler, OpCall, OpHandler, handler_key
 from tfrt.errors import Code, Error
 from tfrt.host.kernels import Binding, Site, define
 from tfrt.host.promises import resolve_all
@@ -48,13 +48,13 @@ _NAMED, _NAMED_SYNTAX = "{op_handler_name: string}", "operands $op_handler_name 
 @kernel("corert_sync.register_op_handler", f"!corert.ophandler -> {_NAMED}", syntax=_NAMED_SYNTAX)
 def register_handler(context: KernelContext, handler: OpHandler, *, op_handler_name: bytes) -> None:
     """The first registration of a name wins."""
-    context.request.host.shared.setdefault(f"op_handler/{op_handler_name!r}", handler)
+    context.request.host.shared.setdefault(handler_key(op_handler_name), handler)
 
 
 @kernel("corert.get_op_handler", f"!tfrt.chain -> !corert.ophandler {_NAMED}", syntax=_NAMED_SYNTAX)
 @kernel("corert_sync.get_op_handler", f"-> !corert.ophandler {_NAMED}", syntax=_NAMED_SYNTAX)
 def get_handler(context: KernelContext, *, op_handler_name: bytes) -> object:
-    handler = context.request.host.shared.get(f"op_handler/{op_handler_name!r}")
+    handler = context.request.host.shared.get(handler_key(op_handler_name))
     if handler is None:
         raise Error(f"op_handler not found: {op_handler_name.decode(errors='replace')}", Code.NOT_FOUND)
     return handler
@@ -73,8 +73,9 @@ def _bind_execute(site: Site) -> Binding:
     count, has_chain = site.result_types.count(HANDLE), CHAIN in site.result_types
 
     def execute(context: KernelContext, handler: OpHandler, *inputs: HostTensor) -> list[Any]:
-        results = handler.execute(OpCall(context, name, inputs, context.is_sole_holder[1:], attributes, count))
-        return [context.when_ready(results, lambda *_: None), *results] if has_chain else list(results)
+        call = OpCall(context, name, inputs, context.is_sole_holder[1:], attributes, count)
+        results = list(handler.execute(call))
+        return [context.when_ready([*results, call.finished], lambda *_: None), *results] if has_chain else results
 
     return bind_python(execute, site._replace(attributes={}), returns_chains=True)
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfrt import dtypes, tensors
+from tfrt.corert import devices
 from tfrt.corert.meta import Array, Ints
 from tfrt.dtypes import DType
 from tfrt.errors import Error
@@ -50,7 +51,7 @@ def _define_dense_constants(suffix: str, dtype: DType) -> None:
 @kernel("corert.print_tensorhandle", "!corert.tensorhandle, !tfrt.chain -> !tfrt.chain")
 @kernel("corert_sync.print_tensorhandle", "!corert.tensorhandle ->")
 def print_handle(handle: HostTensor) -> None:
-    write_line(tensors.describe(handle))
+    write_line(devices.describe(handle))
 
 
 @kernel("corert.tensorhandle_to_shape", "!corert.tensorhandle -> !ts.shape")

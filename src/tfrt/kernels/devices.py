@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tfrt import tensors
+from tfrt.corert.devices import Device, DeviceTensor, attached
 from tfrt.errors import Code, Error
 from tfrt.host.python_kernels import kernel
 from tfrt.kernels.scalar import OPERANDS
@@ -12,22 +13,30 @@ HOST_DEVICE = "CPU:0"
 
 
 @kernel("tfrt.get_device", "!tfrt.chain -> !tfrt.device {device_name: string}", syntax=OPERANDS)
-def get_device(*, device_name: bytes) -> str:
+def get_device(*, device_name: bytes) -> str | Device:
     name = device_name.decode(errors="replace")
+    if name in attached:
+        return attached[name]
     if name.rpartition("/device:")[2] != HOST_DEVICE:
         raise Error(f"cannot find device {name}; the only one is {HOST_DEVICE}", Code.NOT_FOUND)
     return HOST_DEVICE
 
 
 @kernel("corert.get_dst_tensor_type", "!corert.tensorhandle, !tfrt.device -> !tfrt.tensor_type", syntax=OPERANDS)
-def inferred_kind(handle: HostTensor, device: str) -> str:
-    return "StringHost" if tensors.kind_of(handle) == "StringHost" else "DenseHost"
+def inferred_kind(handle: HostTensor | DeviceTensor, device: str | Device) -> str:
+    if isinstance(device, Device):
+        return "Device"
+    return "StringHost" if handle.dtype.hasobject else "DenseHost"
 
 
 @kernel(
     "corert.transfer", "!corert.tensorhandle, !tfrt.device, !tfrt.tensor_type -> !corert.tensorhandle", syntax=OPERANDS
 )
-def transfer(handle: HostTensor, device: str, kind: str) -> HostTensor:
+def transfer(handle: HostTensor | DeviceTensor, device: str | Device, kind: str) -> HostTensor | DeviceTensor:
+    if isinstance(device, Device):
+        # Kernels write tensors in place, and a device reads its copy later.
+        return device.take(handle if isinstance(handle, DeviceTensor) else tensors.dense(handle).copy())
+    handle = handle.to_host() if isinstance(handle, DeviceTensor) else handle
     source = tensors.kind_of(handle)
     if source == kind:
         return handle
@@ -44,5 +53,5 @@ def transfer(handle: HostTensor, device: str, kind: str) -> HostTensor:
 @kernel(
     "corert.transfer_inferred_tensortype", "!corert.tensorhandle, !tfrt.device -> !corert.tensorhandle", syntax=OPERANDS
 )
-def transfer_inferred(handle: HostTensor, device: str) -> HostTensor:
+def transfer_inferred(handle: HostTensor | DeviceTensor, device: str | Device) -> HostTensor | DeviceTensor:
     return transfer(handle, device, inferred_kind(handle, device))

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfrt import _native
 from tfrt.corert.spec import PartialShape
-from tfrt.eager.handle import constant
+from tfrt.eager.handle import unplaced_constant as constant
 from tfrt.eager.locations import callers_location
 from tfrt.errors import Code, Error
 from tfrt.ir.core import MAX_NESTING, Operation, Value

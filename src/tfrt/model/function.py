@@ -17,9 +17,11 @@ from tfrt.compiler import graph
 from tfrt.compiler.lowering import lower, separate_results
 from tfrt.compiler.pipeline import flatten, optimize
 from tfrt.corert.conversion import to_array, to_natural_array
+from tfrt.corert.devices import Device, DeviceTensor
 from tfrt.corert.spec import TensorSpec
 from tfrt.eager.handle import TensorHandle, handle_of
 from tfrt.eager.operators import Tensor
+from tfrt.eager.placement import choose_device, named_device
 from tfrt.eager.variable import Variable
 from tfrt.errors import Code, Error
 from tfrt.host.context import cpu_count
@@ -28,6 +30,7 @@ from tfrt.ir.locations import UNKNOWN
 from tfrt.ir.printer import print_module
 from tfrt.model import structures
 from tfrt.model.model import DEFAULT_SIGNATURE, Model
+from tfrt.model.placed import PlacedFunction
 from tfrt.model.tracer import Traced, Tracer
 from tfrt.ops import state
 
@@ -54,9 +57,10 @@ class _Trace:
         self._function = make_function(_SYMBOL, tracer.block, [graph.SYNC])
         self._variables = tracer.variables
         self._model: Model | None = None
+        self._placed: dict[str, PlacedFunction] = {}
         self._lock = threading.Lock()
 
-    def module(self, stores_variables: bool) -> Operation:
+    def module(self, stores_variables: bool, function: Operation | None = None) -> Operation:
         """Optimised. If variables are stored, the module has its own, which start with their present values."""
         initializer = Block()
         for name, variable in self._variables.items() if stores_variables else ():
@@ -64,7 +68,8 @@ class _Trace:
             value = graph.make_constant(variable.read(), UNKNOWN)
             initializer.operations += [handle, value, Operation("tf.AssignVariableOp", handle.results + value.results)]
         initializer.operations.append(Operation(RETURN))
-        module = make_module([make_function(graph.INITIALIZER, initializer, [graph.SYNC]), self._function.clone({})])
+        function = function or self._function.clone({})
+        module = make_module([make_function(graph.INITIALIZER, initializer, [graph.SYNC]), function])
         flatten(module)
         optimize(module)
         return module
@@ -72,14 +77,33 @@ class _Trace:
     def compile(self, stores_variables: bool) -> CompiledModel:
         return CompiledModel(*lower(self.module(stores_variables)), {DEFAULT_SIGNATURE: self._signature})
 
-    def run(self, tensors: Sequence[object]) -> Any:
+    def _compile_variant(self, function: Operation, signature: SignatureSpec) -> CompiledModel:
+        return CompiledModel(*lower(self.module(False, function)), {DEFAULT_SIGNATURE: signature})
+
+    def _on(self, device: Device) -> PlacedFunction:
+        with self._lock:
+            if device.name not in self._placed or self._placed[device.name].device is not device:
+                self._placed[device.name] = PlacedFunction(
+                    device, self._name, self._function, self._signature, self._variables, self._compile_variant
+                )
+            return self._placed[device.name]
+
+    def run(self, tensors: Sequence[Any], device_name: str | None) -> Any:
+        values = [_native.handle_value(value) if type(value) is TensorHandle else value for value in tensors]
+        if device := choose_device(device_name, values):
+            # The call returns before its inputs have been sent, and the caller may then write its own arrays.
+            copies = [
+                value if value is not given else to_natural_array(value, "an argument").copy()
+                for given, value in zip(tensors, values, strict=True)
+            ]
+            return structures.rebuild(self._layout, map(_native.make_placed_handle, self._on(device)(copies)))
         with self._lock:
             if self._model is None:
                 resources = _native.Resources()
                 for name, variable in self._variables.items():
                     resources.setdefault(state.resource_key(name), variable)
                 self._model = Model(self.compile(False), cpu_count(), self._name, resources)
-        arrays = [_native.handle_value(value) if type(value) is TensorHandle else value for value in tensors]
+        arrays = [value.to_host() if isinstance(value, DeviceTensor) else value for value in values]
         outputs = self._model.run(dict(zip(self._signature.inputs, arrays, strict=True)))
         return structures.rebuild(self._layout, [handle_of(array, copy=False) for array in outputs.values()])
 
@@ -116,7 +140,9 @@ class _Methods:
 class Function:
     """What `tfrt.function` returns."""
 
-    def __init__(self, python_function: Callable[..., Any], input_signature: Sequence[Any] | None) -> None:
+    def __init__(
+        self, python_function: Callable[..., Any], input_signature: Sequence[Any] | None, device: str | None = None
+    ) -> None:
         if not callable(python_function):
             raise Error(f"tfrt.function needs a function, but was given a {type(python_function).__name__}")
         if input_signature is not None and not (
@@ -132,6 +158,7 @@ class Function:
         except ValueError as error:
             raise Error(f"tfrt.function needs a function whose parameters are known: {error}") from None
         self._input_signature = input_signature
+        self._device = device
         self._traces = collections.OrderedDict[Hashable, _Trace]()
         self._lock = threading.RLock()
 
@@ -145,17 +172,20 @@ class Function:
         if methods is None or methods.owner != id(instance):
             methods = vars(instance)["_tfrt_methods"] = _Methods(id(instance))
         if self not in methods.bound:
-            methods.bound[self] = Function(self._python_function.__get__(instance, owner), self._input_signature)
+            method = self._python_function.__get__(instance, owner)
+            methods.bound[self] = Function(method, self._input_signature, self._device)
         return cast(Function, methods.bound[self])
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if tracer := _native.tracer():
+            if self._device is not None:
+                named_device(self._device)
             if self._input_signature is not None:
                 *declared, tensors = self._apply_signature(args, kwargs)
                 args, kwargs = structures.rebuild(structures.flatten(tuple(declared))[1], map(tracer.traced, tensors))
             return self._python_function(*args, **kwargs)
         trace, tensors = self._find_trace(args, kwargs)
-        return trace.run(tensors)
+        return trace.run(tensors, self._device)
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> inspect.BoundArguments:
         try:
@@ -242,11 +272,9 @@ def _match(declared: Any, given: Any, what: str) -> list[Any]:
         given = given.read_value() if isinstance(given, Variable) else given
         if isinstance(given, Traced) and given.dtype is not None and given.dtype != declared.dtype:
             raise Error(f"{what} must be {declared.dtype}, but is {given.dtype}")
-        return [
-            given
-            if isinstance(given, TensorSpec | Traced)
-            else to_array(given, dtypes.from_numpy(declared.dtype), what)
-        ]
+        if isinstance(given, TensorSpec | Traced) or (_native.placed_tensor(given) and given.dtype == declared.dtype):
+            return [given]
+        return [to_array(given, dtypes.from_numpy(declared.dtype), what)]
     if isinstance(declared, dict) and isinstance(given, dict) and declared.keys() == given.keys():
         return [leaf for key in sorted(declared, key=repr) for leaf in _match(declared[key], given[key], what)]
     if isinstance(declared, list | tuple) and isinstance(given, list | tuple) and len(declared) == len(given):
@@ -257,15 +285,25 @@ def _match(declared: Any, given: Any, what: str) -> list[Any]:
 
 
 @overload
-def function(python_function: Callable[..., Any], *, input_signature: Sequence[Any] | None = None) -> Function: ...
+def function(
+    python_function: Callable[..., Any], *, input_signature: Sequence[Any] | None = None, device: str | None = None
+) -> Function: ...
 @overload
-def function(*, input_signature: Sequence[Any] | None = None) -> Callable[[Callable[..., Any]], Function]: ...
-def function(python_function: Callable[..., Any] | None = None, *, input_signature: Sequence[Any] | None = None) -> Any:
+def function(
+    *, input_signature: Sequence[Any] | None = None, device: str | None = None
+) -> Callable[[Callable[..., Any]], Function]: ...
+def function(
+    python_function: Callable[..., Any] | None = None,
+    *,
+    input_signature: Sequence[Any] | None = None,
+    device: str | None = None,
+) -> Any:
     """Traces a function of raw ops, and runs it with the passes and fusions of a model. It may be a decorator.
 
     It is traced again for each new dtype or shape of a tensor argument and each new value of any other, unless
-    `input_signature` gives a TensorSpec for each argument.
+    `input_signature` gives a TensorSpec for each argument. It runs on `device`, else on that of the `tfrt.device`
+    block, else where its arguments are.
     """
     if python_function is None:
-        return functools.partial(Function, input_signature=input_signature)
-    return Function(python_function, input_signature)
+        return functools.partial(Function, input_signature=input_signature, device=device)
+    return Function(python_function, input_signature, device)

@@ -16,7 +16,7 @@ from tfrt.corert.registry import Effect, OpDef
 from tfrt.corert.spec import PartialShape, as_dtype
 from tfrt.eager.arguments import convert_inputs
 from tfrt.eager.calls import EagerOp
-from tfrt.eager.handle import TensorHandle
+from tfrt.eager.handle import TensorHandle, moved
 from tfrt.eager.locations import callers_location
 from tfrt.eager.operators import Tensor
 from tfrt.eager.variable import Variable
@@ -115,7 +115,7 @@ class Tracer:
         if not isinstance(value, TensorHandle):
             return self._constant(to_natural_array(value, "a traced function's value").copy())
         if id(value) not in self._constants:
-            held = _native.handle_value(value)
+            held = _native.handle_value(moved(value, None))
             self._constants[id(value)] = (
                 value,
                 self._constant(held) if isinstance(held, np.ndarray) else self._handle(held),

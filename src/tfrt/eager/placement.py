@@ -1,0 +1,40 @@
+"""Choosing the device on which an op or a function runs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+from tfrt import _native
+from tfrt.corert.devices import Device, DeviceTensor, find_device
+from tfrt.errors import Code, Error
+
+
+def named_device(name: str) -> Device | None:
+    if _native.tracer():
+        rule = "a traced function runs on one device, so nothing inside it can be placed"
+        raise Error(f"cannot use {name!r:.200}: {rule}; place the outermost function", Code.UNIMPLEMENTED)
+    return find_device(name)
+
+
+@contextlib.contextmanager
+def device(name: str) -> Iterator[None]:
+    """Inside this block, this thread's or coroutine's ops, functions and constants are placed on the named device."""
+    token = _native.device_scope.set(named_device(name))
+    try:
+        yield
+    finally:
+        _native.device_scope.reset(token)
+
+
+def choose_device(name: str | None, inputs: Iterable[object] = ()) -> Device | None:
+    """The one named, else that of the block, else that of the first input which is on one. None is the host."""
+    if name is not None:
+        return named_device(name)
+    chosen: Device | None = None
+    for value in inputs:
+        if isinstance(value, DeviceTensor):
+            chosen = value.device
+            break
+    chosen = _native.device_scope.get(chosen)
+    return chosen

@@ -15,9 +15,11 @@ constexpr Py_ssize_t kMaxSites = 256;
 thread_local PyObject* tracer = nullptr;
 // A context variable: the device of the innermost `with tfrt.device`, which for the host is None.
 PyObject* device_scope = nullptr;
+bool has_had_devices = false;
 
 // Whether anything but the host is involved.
 bool IsPlaced(std::span<TensorHandle* const> inputs) {
+  if (!has_had_devices) return false;
   PyObject* found = nullptr;
   PyContextVar_Get(device_scope, nullptr, &found);
   const nb::object scope = nb::steal(found);
@@ -256,6 +258,7 @@ void BindRawOps(nb::module_& module) {
   module.attr("device_scope") = nb::handle(device_scope = PyContextVar_New("tfrt device", nullptr));
   module.def("make_raw_op",
              [](nb::object op, std::string doc) { return (new RawOp(std::move(op), std::move(doc)))->MakeFunction(); });
+  module.def("enable_placement", [] { has_had_devices = true; });
   module.def("tracer", [] { return tracer ? nb::borrow(tracer) : nb::none(); });
   module.def(
       "set_tracer", [](nb::object next) { Py_XSETREF(tracer, next.is_none() ? nullptr : next.release().ptr()); },

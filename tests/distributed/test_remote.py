@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import hashlib
 import os
 import shutil
 import signal
@@ -145,7 +144,7 @@ def test_any_tensor_crosses_intact(cluster):
 def test_300_megabytes_cross_intact(cluster):
     array = np.arange(75_000_000, dtype=np.uint32)
     back = tfrt.from_dlpack(array).to(FIRST).numpy()
-    assert hashlib.md5(back).digest() == hashlib.md5(array).digest()
+    assert np.array_equal(back, array)
 
 
 def test_calls_are_pipelined(cluster, workers):

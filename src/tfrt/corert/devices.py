@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfrt import tensors
+from tfrt import _native, tensors
 from tfrt.corert.meta import Array, Ints, Meta
 from tfrt.errors import Code, Error
 
@@ -76,6 +76,15 @@ class Device:
 
 # Those that can be used now. A device may have several names.
 attached: dict[str, Device] = {}
+# Until it is set nothing can be placed, and calls do not look.
+has_had_any = False
+
+
+def attach(by_name: Mapping[str, Device]) -> None:
+    global has_had_any
+    has_had_any = True
+    _native.enable_placement()
+    attached.update(by_name)
 
 
 def find_device(name: object) -> Device | None:

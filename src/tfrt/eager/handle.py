@@ -58,15 +58,16 @@ class TensorHandle(_native.HandleBase, Tensor):
 
     def _view(self) -> Array:
         value = _native.handle_value(self)
-        if isinstance(value, DeviceTensor):
-            return value.to_host()
-        if not isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray):
+            return value.view()
+        if not isinstance(value, DeviceTensor):
             raise Error(f"a handle to a {type(value).__name__} has no elements")
-        return value.view()
+        return value.to_host()
 
     def numpy(self) -> Array:
         """A copy of the elements. It raises the error, if any, of the op that was to compute them."""
-        return self._view() if _native.placed_tensor(self) else self._view().copy()
+        value = _native.handle_value(self)
+        return value.copy() if isinstance(value, np.ndarray) else self._view()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         view = self._view()

@@ -31,10 +31,6 @@ def choose_device(name: str | None, inputs: Iterable[object] = ()) -> Device | N
     """The one named, else that of the block, else that of the first input which is on one. None is the host."""
     if name is not None:
         return named_device(name)
-    chosen: Device | None = None
-    for value in inputs:
-        if isinstance(value, DeviceTensor):
-            chosen = value.device
-            break
-    chosen = _native.device_scope.get(chosen)
+    first = next((value.device for value in inputs if isinstance(value, DeviceTensor)), None)
+    chosen: Device | None = _native.device_scope.get(first)
     return chosen

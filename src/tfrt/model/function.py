@@ -16,6 +16,7 @@ from tfrt.bef.model_section import CompiledModel, SignatureSpec, StoredSpec, wri
 from tfrt.compiler import graph
 from tfrt.compiler.lowering import lower, separate_results
 from tfrt.compiler.pipeline import flatten, optimize
+from tfrt.corert import devices
 from tfrt.corert.conversion import to_array, to_natural_array
 from tfrt.corert.devices import Device, DeviceTensor
 from tfrt.corert.spec import TensorSpec
@@ -90,21 +91,22 @@ class _Trace:
 
     def run(self, tensors: Sequence[Any], device_name: str | None) -> Any:
         values = [_native.handle_value(value) if type(value) is TensorHandle else value for value in tensors]
-        if device := choose_device(device_name, values):
-            # The call returns before its inputs have been sent, and the caller may then write its own arrays.
-            copies = [
-                value if value is not given else to_natural_array(value, "an argument").copy()
-                for given, value in zip(tensors, values, strict=True)
-            ]
-            return structures.rebuild(self._layout, map(_native.make_placed_handle, self._on(device)(copies)))
+        if devices.has_had_any or device_name is not None:
+            if device := choose_device(device_name, values):
+                # The call returns before its inputs have been sent, and the caller may then write its own arrays.
+                copies = [
+                    value if value is not given else to_natural_array(value, "an argument").copy()
+                    for given, value in zip(tensors, values, strict=True)
+                ]
+                return structures.rebuild(self._layout, map(_native.make_placed_handle, self._on(device)(copies)))
+            values = [value.to_host() if isinstance(value, DeviceTensor) else value for value in values]
         with self._lock:
             if self._model is None:
                 resources = _native.Resources()
                 for name, variable in self._variables.items():
                     resources.setdefault(state.resource_key(name), variable)
                 self._model = Model(self.compile(False), cpu_count(), self._name, resources)
-        arrays = [value.to_host() if isinstance(value, DeviceTensor) else value for value in values]
-        outputs = self._model.run(dict(zip(self._signature.inputs, arrays, strict=True)))
+        outputs = self._model.run(dict(zip(self._signature.inputs, values, strict=True)))
         return structures.rebuild(self._layout, [handle_of(array, copy=False) for array in outputs.values()])
 
 

@@ -181,7 +181,7 @@ def connect(
             _take_down(context, server)
             raise
         _current = cluster = Cluster(context, server)
-        devices.attached.update(cluster._names)
+        devices.attach(cluster._names)
     return cluster
 
 

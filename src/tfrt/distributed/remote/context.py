@@ -101,7 +101,10 @@ class Context:
     ) -> Pending[Message]:
         """A request that reads and makes objects. The reply describes the last `header["described"]` of them."""
         ids = {"inputs": [id.key for id in inputs], "outputs": [id.fields() for id in outputs]}
-        return self.link(task).call(method, header | ids, buffers, request, (inputs, outputs))
+        # A deletion follows this request on its link, and so may go at once. On any other link it could overtake.
+        link = self.link(task)
+        held = [id for id in (*inputs, *outputs) if any(outbox is not link.outbox for outbox in id.holders)]
+        return link.call(method, header | ids, buffers, request, held)
 
     def fetch(self, task: str, id: ObjectId, request: _native.Request | None = None) -> Pending[Message]:
         return self.produce(task, "Fetch", [id], (), {}, (), request)

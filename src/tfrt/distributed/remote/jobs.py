@@ -67,8 +67,8 @@ class Job:
         self._attempt(take_in)
 
     def cancel(self, reason: Error) -> None:
+        self._fail(reason)  # first, or the run could end with an error that does not give the reason
         self._request.cancel(reason)
-        self._fail(reason)
 
     def _fail(self, error: Error) -> None:
         for pending in (*self._outputs, self.reply):

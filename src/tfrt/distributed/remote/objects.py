@@ -18,10 +18,10 @@ ID_TYPE, CONTEXT_TYPE = "!tfrt_dist.remote_object_id", "!tfrt_dist.dist_context"
 class ObjectId:
     """`key` is the allocating task's handle and a count. Dropping the id that was allocated deletes the object."""
 
-    __slots__ = ("_holders", "device", "key")
+    __slots__ = ("device", "holders", "key")
 
     def __init__(self, key: Key, device: str, holders: Sequence[Outbox] = ()) -> None:
-        self.key, self.device, self._holders = key, device, holders
+        self.key, self.device, self.holders = key, device, holders
 
     @classmethod
     def read(cls, fields: Sequence[Any]) -> ObjectId:
@@ -34,7 +34,7 @@ class ObjectId:
         return f"RemoteObjectId{{prefix_id: {self.key[0]} local_id: {self.key[1]} device: {self.device}}}"
 
     def __del__(self) -> None:
-        for outbox in self._holders:
+        for outbox in self.holders:
             outbox.put(self.key)
 
 

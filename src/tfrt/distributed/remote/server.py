@@ -241,7 +241,7 @@ class TaskServer:
             self._is_closed, everything = True, list(self._contexts.values())
         reason, deadline = "the task has stopped", time.monotonic() + _GRACE_SECONDS
         for hosted in everything:
-            hosted.close(Error(f"{hosted.context.task} has stopped", Code.UNAVAILABLE))
+            hosted.close(Error(reason, Code.UNAVAILABLE))
         for hosted in everything:
             for session in list(hosted.sessions.values()):
                 session.drained.wait(max(0, deadline - time.monotonic()))

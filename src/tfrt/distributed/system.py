@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tfrt import _native
+from tfrt.distributed import pod_resources
 from tfrt.distributed.placement import LEFT, Placement
 from tfrt.distributed.resource_manager import ResourceManager
 from tfrt.errors import Code, Error, from_os_error
@@ -116,6 +117,7 @@ system = TpuSystem()
 
 def _start_afresh_in_child() -> None:
     """The host's replica stays, so that a collective says what is wrong."""
+    pod_resources.forget_in_child()
     system.resources.delete_if_present(PodState, POD_STATE)
     if system.chips:
         system.chips.segment.leave()  # in a child, this only closes the file

@@ -10,6 +10,7 @@ import numpy as np
 
 from tfrt.corert.meta import Array, Meta
 from tfrt.corert.registry import Effect, op
+from tfrt.distributed import pod_resources
 from tfrt.distributed.placement import MAX_REPLICAS
 from tfrt.distributed.system import MESH_STATE, POD_STATE, MeshState, PodState, system
 from tfrt.errors import Code, Error
@@ -74,16 +75,23 @@ def configure(inputs: list[Array], *, enable_whole_mesh_compilations: bool = Fal
     system.resources.replace(POD_STATE, pod)
     system.resources.replace(MESH_STATE, mesh)
     configuration = {"epoch": pod.epoch, "hosts": mesh.hosts, "cores": mesh.cores, "memory": pod.memory_path}
+    configuration["cache"] = pod_resources.configure_master(system, pod.epoch, enable_whole_mesh_compilations)
     return _text(json.dumps(configuration).encode())
 
 
-def _read_configuration(text: bytes) -> tuple[str, MeshState, str | None]:
+def _read_configuration(text: bytes) -> tuple[str, MeshState, str | None, str | None]:
     try:
         match json.loads(text):
-            case {"epoch": str(epoch), "hosts": int(hosts), "cores": int(cores), "memory": str() | None as memory}:
+            case {
+                "epoch": str(epoch),
+                "hosts": int(hosts),
+                "cores": int(cores),
+                "memory": str() | None as memory,
+                "cache": str() | None as cache_address,
+            }:
                 is_sound = len(epoch) == 16 and min(hosts, cores) > 0 and (memory is None) == (hosts == 1)
                 if is_sound and system.placement.host_id < hosts and hosts * cores <= MAX_REPLICAS:
-                    return epoch, MeshState(hosts, cores), memory
+                    return epoch, MeshState(hosts, cores), memory, cache_address
     except (ValueError, RecursionError):
         pass
     raise Error(f"the input must be this pod's host configuration, but is {text!r:.100}")
@@ -94,7 +102,7 @@ def initialize_host(
     input: Array, *, enable_whole_mesh_compilations: bool = False, tpu_cancellation_closes_chips: int = 0
 ) -> Array:
     closes = closes_chips(tpu_cancellation_closes_chips)
-    epoch, mesh, memory_path = _read_configuration(_bytes_of(input, "input"))
+    epoch, mesh, memory_path, cache_address = _read_configuration(_bytes_of(input, "input"))
     ids = mesh.core_ids(system.placement.host_id)
     if len(system.devices) > len(ids):
         device = system.devices[len(ids)]
@@ -110,6 +118,7 @@ def initialize_host(
         device.global_id = ids[device.ordinal]
     has_own_cpu = mesh.hosts * mesh.cores <= (system.placement.cpus or cpu_count())
     system.attach(mesh, memory_path, CoreOptions(epoch, system.collective_timeout, has_own_cpu, closes))
+    pod_resources.initialize_host(system, epoch, cache_address, enable_whole_mesh_compilations)
     return np.array(ids, np.int32)
 
 
@@ -142,6 +151,7 @@ def set_global_array(topology: Array) -> None:
 
 @_system_op("_ShutdownDistributedTPU", outputs=())
 def shut_down_host() -> None:
+    pod_resources.shut_down(system)
     system.resources.delete_if_present(MeshState, MESH_STATE)
     system.resources.delete_if_present(PodState, POD_STATE)
 

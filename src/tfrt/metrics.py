@@ -27,12 +27,16 @@ class _Collector(Collector):
             "plan": {"hit": plan_hits, "miss": plan_misses},
             "form": run_counts.form_lookups,
             "compilation": run_counts.compilation_lookups,
+            "pod": run_counts.pod_lookups,
+            "master": run_counts.master_lookups,
         }
         for name, outcome in (("hits", "hit"), ("misses", "miss")):
             family = CounterMetricFamily(f"tfrt_cache_{name}", f"Cache {name}.", labels=["cache"])
             for cache, counts in lookups.items():
                 family.add_metric([cache], counts[outcome])
             yield family
+        entries = sum(len(reference() or ()) for reference in list(run_counts.pod_caches))
+        yield GaugeMetricFamily("tfrt_pod_programs", "Programs that this host of a pod has open.", entries)
         yield GaugeMetricFamily("tfrt_allocated_bytes", "Tensor memory that the runtime holds.", allocated - freed)
         yield CounterMetricFamily("tfrt_allocation_bytes", "Tensor memory that the runtime has ever taken.", allocated)
         yield GaugeMetricFamily("tfrt_async_values", "Async values that are alive.", _native.live_async_values())

@@ -28,11 +28,14 @@ def crc32c(data: bytes | memoryview | NDArray[np.uint8], start: int = 0) -> int:
     return start
 
 
+def new_image(size: int) -> memoryview:
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:size].data
+
+
 def read_image(file: BinaryIO) -> memoryview:
     """A copy, so overwriting the file cannot disturb a loaded model."""
-    size = os.fstat(file.fileno()).st_size
-    memory = np.empty(size + ALIGNMENT, np.uint8)
-    image = memory[-memory.ctypes.data % ALIGNMENT :][:size].data
+    image = new_image(os.fstat(file.fileno()).st_size)
     return image[: file.readinto(image)]  # type: ignore[attr-defined]
 
 

@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tfrt.distributed.collectives import all_gather, all_reduce, broadcast
     from tfrt.distributed.device_assignment import DeviceAssignment
+    from tfrt.distributed.embedding import EmbeddingTable
     from tfrt.distributed.pod import Pod, initialize, replica_id
     from tfrt.distributed.topology import Topology
 
 __all__ = ["DeviceAssignment", "Pod", "Topology", "all_gather", "all_reduce", "broadcast", "initialize", "replica_id"]
+__all__ += ["EmbeddingTable"]
 
 # The op registry imports this package for its ops, which should not cost the rest of it.
 _HOMES = {
     "DeviceAssignment": "device_assignment",
+    "EmbeddingTable": "embedding",
     "Topology": "topology",
     **dict.fromkeys(("Pod", "initialize", "replica_id"), "pod"),
     **dict.fromkeys(("all_gather", "all_reduce", "broadcast"), "collectives"),

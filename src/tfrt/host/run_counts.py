@@ -5,7 +5,8 @@ from __future__ import annotations
 import bisect
 import collections
 import time
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sized
 from typing import TypeVar
 
 from tfrt import _native
@@ -54,6 +55,10 @@ by_signature: dict[tuple[str, str], RunCounts] = {}
 form_lookups = {"hit": 0, "miss": 0}
 # Whether a load found its model in the compilation cache.
 compilation_lookups = {"hit": 0, "miss": 0}
+# Whether a host of a pod had a program open already, and whether the master had one that this host asked for.
+pod_lookups = {"hit": 0, "miss": 0}
+master_lookups = {"hit": 0, "miss": 0}
+pod_caches: list[weakref.ref[Sized]] = []
 
 
 def counts_for(model: str, signature: str) -> RunCounts:

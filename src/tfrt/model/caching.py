@@ -9,17 +9,24 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from tfrt import files, plugins
+from tfrt.bef.images import new_image
 from tfrt.bef.model_section import CompiledModel, model_parts, read_model
 from tfrt.compiler.cache import toolchain
 from tfrt.compiler.cache.digests import FileDigests, digest_of
-from tfrt.compiler.cache.store import Cache, default_cache
+from tfrt.compiler.cache.store import default_cache
 from tfrt.corert.registry import custom_op_names
 from tfrt.errors import Error
 from tfrt.host.run_counts import compilation_lookups
+from tfrt.model import pod_lookup
 from tfrt.model.paths import Kind
+from tfrt.model.pod_lookup import PodLookup
 from tfrt.model.progress import Progress
 from tfrt.model.sources import Source
+
+_WAITING = "waiting for another compilation of"
 
 
 class Fingerprint(NamedTuple):
@@ -47,55 +54,112 @@ def fingerprint(source: Source, threads: int) -> Fingerprint | None:
     return Fingerprint(key, digests, {path: (info.st_ino, info.st_ctime_ns) for path, info in infos.items()})
 
 
-def find_or_compile(source: Source, threads: int, progress: Progress) -> CompiledModel:
-    cache = None if source.kind is Kind.COMPILED else default_cache()
-    before = None if cache is None else fingerprint(source, threads)
-    if cache is None or before is None:
-        return _compile(source, progress)
-    if found := _find(cache, before.key, source):
-        return found
-    progress.stage = "waiting for another compilation of"
-    with cache.turn_to_compile(before.key):
-        if found := _find(cache, before.key, source):
-            return found
+class Job:
+    """Getting one model that can be cached."""
+
+    model: CompiledModel
+
+    def __init__(self, source: Source, threads: int, progress: Progress, before: Fingerprint) -> None:
+        self.source, self.progress, self.key = source, progress, before.key
+        self._threads, self._before, self._cache = threads, before, default_cache()
+        self._image: memoryview | None = None
+        self._was_compiled = self._is_cacheable = False
+
+    def run(self, lookup: PodLookup | None) -> CompiledModel:
+        if lookup:
+            self.run_on_pod(lookup)
+        else:
+            self._find_or_compile()
+        compilation_lookups["hit"] += not self._was_compiled
+        return self.model
+
+    def run_on_pod(self, lookup: PodLookup) -> None:
+        self.progress.stage = _WAITING
+        with contextlib.ExitStack() as holder:
+            entry = lookup.programs.compile_if_absent(self.key, lambda: self._make_image(lookup), holder)
+            if entry and entry.image is not self._image and not self._adopt(entry.image):
+                with contextlib.suppress(Error):  # another host is fetching it
+                    lookup.programs.evict(entry.uid)
+                self._compile()
+
+    def _make_image(self, lookup: PodLookup) -> memoryview | None:
+        # The master is asked before any turn is taken, since it may need a turn in the same folder.
+        if not (lookup.fetch and (self.find() or lookup.fetch(self))):
+            self._find_or_compile()
+        if self._is_cacheable and not self.find():
+            with contextlib.suppress(MemoryError):
+                parts = model_parts(self.model)
+                image = new_image(sum(map(len, parts)))
+                np.concatenate([np.frombuffer(part, np.uint8) for part in parts], out=np.asarray(image))
+                self._adopt(image.toreadonly())
+        return self._image
+
+    def find(self) -> bool:
+        """In the folder."""
+        return self._cache is not None and self._adopt(self._cache.get(self.key))
+
+    def receive(self, image: memoryview) -> bool:
+        """An image from another host is verified as a file is, before it is kept."""
+        from tfrt.bef.reader import BefFile
+
+        BefFile(image)
+        if not self._accept(read_model(image), image):
+            return False
+        if self._cache:
+            self._cache.put(self.key, [image])
+            self.find()  # a mapped entry takes less memory
+        return True
+
+    def _adopt(self, image: memoryview | None) -> bool:
+        try:
+            return image is not None and self._accept(read_model(image, are_weights_checked=True), image)
+        except Error:
+            return False
+
+    def _accept(self, model: CompiledModel, image: memoryview) -> bool:
+        if any(signature.problems for signature in model.signatures.values()):
+            plugins.load_installed()  # one may have brought the missing op since
+            if _uses_custom_ops(self.source):
+                return False
+        self.model, self._image = model, image
+        return True
+
+    def _find_or_compile(self) -> None:
+        if not self.find():
+            self.progress.stage = _WAITING
+            with self._cache.turn_to_compile(self.key) if self._cache else contextlib.nullcontext():
+                if not self.find():
+                    self._compile()
+
+    def _compile(self) -> None:
         compilation_lookups["miss"] += 1
         with files.recording_reads() as reads:
-            compiled = _compile(source, progress)
-        progress.stage = "caching"
+            self.model, self._was_compiled = _compile(self.source, self.progress), True
+        self.progress.stage = "caching"
         # The key must describe the very bytes that were compiled. Those that are read in parts are tensors, which
         # the index ties down with checksums.
-        was_compiled_as_hashed = all(
-            path in before.digests and (data is None or digest_of(data) == before.digests[path]) for path, data in reads
-        )
-        if (
-            was_compiled_as_hashed
-            and fingerprint(source, threads) == before
+        digests = self._before.digests
+        self._is_cacheable = (
+            all(path in digests and (data is None or digest_of(data) == digests[path]) for path, data in reads)
+            and fingerprint(self.source, self._threads) == self._before
             and not toolchain.has_changed_since_import()
-        ):
+        )
+        if self._cache and self._is_cacheable:
             with contextlib.suppress(MemoryError):
-                cache.put(before.key, model_parts(compiled))
-        return compiled
+                self._cache.put(self.key, model_parts(self.model))
+
+
+def find_or_compile(source: Source, threads: int, progress: Progress) -> CompiledModel:
+    lookup = pod_lookup.current
+    if source.kind is not Kind.COMPILED and (lookup or default_cache()) and (before := fingerprint(source, threads)):
+        return Job(source, threads, progress, before).run(lookup)
+    return _compile(source, progress)
 
 
 def _compile(source: Source, progress: Progress) -> CompiledModel:
     from tfrt.model.compiling import compile_model
 
     return compile_model(source, progress)
-
-
-def _find(cache: Cache, key: bytes, source: Source) -> CompiledModel | None:
-    if (image := cache.get(key)) is None:
-        return None
-    try:
-        compiled = read_model(image, are_weights_checked=True)
-        if any(signature.problems for signature in compiled.signatures.values()):
-            plugins.load_installed()  # one may have brought the missing op since
-            if _uses_custom_ops(source):
-                return None
-    except Error:
-        return None
-    compilation_lookups["hit"] += 1
-    return compiled
 
 
 def _uses_custom_ops(source: Source) -> bool:

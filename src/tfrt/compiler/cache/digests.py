@@ -14,7 +14,7 @@ _BLOCK = 8 << 20
 _MOST_THREADS = 8
 
 
-def digest_of(data: bytes) -> bytes:
+def digest_of(data: bytes | memoryview) -> bytes:
     """What `FileDigests` gives for a file of these bytes."""
     view = memoryview(data)
     return _joined(hashlib.sha256(view[at : at + _BLOCK]).digest() for at in range(0, len(view), _BLOCK))

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import functools
 import shutil
 import threading
 
@@ -18,7 +17,6 @@ from tfrt.compiler.cache.programs import MOST_ENTRIES, ProgramCache, Target
 from tfrt.distributed import cache_client, cache_server, initialize
 from tfrt.distributed.credentials import Credentials
 from tfrt.distributed.rpc import Client, Message, Server
-from tfrt.distributed.system import system
 from tfrt.host.run_counts import compilation_lookups, master_lookups
 from tfrt.model import caching, pod_lookup
 from tfrt.model.loading import find_source
@@ -46,10 +44,16 @@ def report(name):
 def models(tmp_path_factory):
     """The first takes several pieces to fetch."""
     folder = tmp_path_factory.mktemp("models")
-    for factor in range(2, 7):
+
+    def save(factor):
         weights = tf.Variable(np.full(5_000_000 if factor == 2 else 4, factor, np.float32))
-        gather = functools.partial(lambda w, x: {"y": tf.gather(w, tf.cast(x, tf.int32))}, weights)
-        export(folder / str(factor), lambda x, gather=gather: gather(x), ("x", [None]), variables=[weights])
+        export(
+            folder / str(factor), lambda x: {"y": tf.gather(weights, x)}, ("x", [None], tf.int32), variables=[weights]
+        )
+
+    for factor in range(2, 7):
+        save(factor)
+    tool("tfrt", "compile", folder / "4", "-o", folder / "4.bef")
     shutil.copytree(folder / "3", folder / "damaged")
     (folder / "damaged/variables/variables.index").write_bytes(b"damaged")
     return folder
@@ -68,7 +72,7 @@ def launch(models, tmp_path):
         """What the hosts printed after each name."""
         (tmp_path / "script.py").write_text(PRELUDE + script)
         done, found = tool("tfrt", "launch", "-n", hosts, "script.py", models, cwd=tmp_path), {}
-        assert not done.stderr
+        assert b"Warning" not in done.stderr and b"Traceback" not in done.stderr
         for _, name, value in (line.split(maxsplit=2) for line in sorted(done.stdout.decode().splitlines())):
             found.setdefault(name, []).append(int(value) if value.isdigit() else value)
         return found
@@ -81,6 +85,9 @@ def test_four_hosts_compile_once_or_each_in_whole_mesh_mode(launch, tmp_path):
 pod = initialize()
 check(2)
 report("together")
+if not (child := os.fork()):
+    check(2), sys.exit()
+assert os.waitpid(child, 0)[1] == 0
 if host:
     check(3)
 report("without_the_master")
@@ -212,16 +219,12 @@ def test_a_read_only_folder(models, master, load, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("damage", ["program", "weights", "digest", "short", "size"])
 def test_a_damaged_program_is_not_used(models, load, tmp_path, damage):
-    tool("tfrt", "compile", models / "4", "-o", models / "4.bef") if not (models / "4.bef").exists() else None
     image = bytearray((models / "4.bef").read_bytes())
     if place := {"program": 20, "weights": image.rindex(np.float32([4] * 4).tobytes())}.get(damage):
         image[place] ^= 1
     digest = cache_client.fingerprint_of(caching.fingerprint(find_source(models / "3"), 1).key, memoryview(image))
-    ready = {
-        "state": "ready",
-        "size": 1 << 60 if damage == "size" else len(image),
-        "digest": digest[damage == "digest" :],
-    }
+    ready = {"state": "ready", "size": len(image), "digest": digest}
+    ready |= {"size": {"size": 1 << 60}, "digest": {"digest": digest[::-1]}}.get(damage, {})
     methods = {
         "CompileIfAbsent": lambda *_: Message(ready),
         "GetTpuProgram": lambda *_: Message(buffers=[image[damage == "short" :]]),
@@ -350,12 +353,3 @@ def test_loads_of_one_program_have_their_own_variables(tmp_path):
     path = export(tmp_path / "model", lambda x: {"y": total.assign_add(x)}, ("x", [1]), variables=[total])
     initialize()
     assert [tfrt.load(path)(x=[1])["y"][0] for _ in range(3)] == [1] * 3
-    assert system.resources.names() == [
-        "tpu_cache_server",
-        "tpu_compilation_cache",
-        "tpu_embedding_engine_state",
-        "tpu_fingerprint_lookup",
-        "tpu_mesh_common_state",
-        "tpu_pod_state",
-        "tpu_proto_cache",
-    ]

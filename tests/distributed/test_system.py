@@ -26,7 +26,8 @@ def test_the_ops_by_hand_bring_a_host_up_and_down():
     count = ops._DisconnectHostFromDistributedTPUSystem()
     ids = ops._InitializeHostForDistributedTPU(input=ops._ConfigureDistributedTPU(inputs=[count]))
     ops._SetGlobalTPUArray(topology=ops._WaitForDistributedTPU(inputs=[ids]))
-    assert system.resources.names() == ["tpu_mesh_common_state", "tpu_pod_state"]
+    names = "cache_server compilation_cache embedding_engine_state fingerprint_lookup mesh_common_state pod_state"
+    assert system.resources.names() == [f"tpu_{name}" for name in (*names.split(), "proto_cache")]
     assert (system.devices[0].global_id, system.topology.num_cores, int(all_reduce(3))) == (0, 1, 3)
     ops._DisconnectHostFromDistributedTPUSystem(), ops._ShutdownDistributedTPU(), ops._ShutdownDistributedTPU()
     assert (system.resources.names(), system.devices[0].global_id) == ([], None)

@@ -81,12 +81,18 @@ class EmbeddingTable:
             blocks[cells] = own_sums[chosen]
             filled = np.nonzero(wanted != _PADDING)
             arrivals.append((filled[0], wanted[filled], route.exchange(blocks)[filled]))
-        if arrivals:
+        if not arrivals:
+            return
+        senders, rows, sums = arrivals[0]
+        if len(arrivals) > 1:
             senders, rows, sums = map(np.concatenate, zip(*arrivals, strict=True))
             order = np.argsort(senders, kind="stable")
-            touched, places = np.unique(rows[order], return_inverse=True)
-            with np.errstate(all="ignore"):
-                shard[touched] -= self.dtype.type(learning_rate) * _sum_rows(places, sums[order], len(touched))
+            rows, sums = rows[order], sums[order]
+        touched, places = np.unique(rows, return_inverse=True)
+        steps = _sum_rows(places, sums, len(touched))
+        with np.errstate(all="ignore"):
+            steps *= self.dtype.type(learning_rate)
+            shard[touched] -= steps
 
     def numpy(self) -> Array:
         """The whole table. All replicas call it; outside `pod.run`, a host calls it for all its cores."""
@@ -234,9 +240,11 @@ def _real_array(values: ArrayLike, shape: tuple[int, ...], what: str) -> Array:
 
 
 def _sum_rows(places: Array, rows: Array, count: int) -> Array:
-    """Adds in the order given. NumPy does that quickly only along one dimension."""
-    width = rows.shape[1]
-    sums = np.zeros((count, width), rows.dtype)
+    """Adds in the order given. Each of `count` places has a row, and most have only one."""
+    width, positions, firsts = rows.shape[1], np.arange(len(places)), np.full(count, len(places))
+    np.minimum.at(firsts, places, positions)
+    sums, repeats = rows.take(firsts, axis=0), np.flatnonzero(firsts[places] != positions)
+    cells = places[repeats, None] * width + np.arange(width)  # `at` is quick only along one dimension
     with np.errstate(all="ignore"):
-        np.add.at(sums.reshape(-1), (places[:, None] * width + np.arange(width)).ravel(), rows.ravel())
+        np.add.at(sums.reshape(-1), cells.ravel(), rows.take(repeats, axis=0).ravel())
     return sums

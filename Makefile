@@ -47,6 +47,7 @@ bench: $(VENV)/extra-bench
 	$(BIN)/python benchmarks/tools.py
 	$(BIN)/python benchmarks/eager.py
 	$(BIN)/python benchmarks/all_reduce.py
+	$(BIN)/python benchmarks/machines.py
 
 clean:
 	rm -rf $(VENV) build

@@ -1,4 +1,7 @@
-"""Runs the two TPU programs of the conformance folder that is given, and checks their answers."""
+"""Runs the two TPU programs of the conformance folder that is given, and checks their answers.
+
+The arguments after it are a file for the trained weights, which a later run must match, and the cores of each host.
+"""
 
 import sys
 from pathlib import Path
@@ -11,15 +14,19 @@ folder = Path(sys.argv[1])
 data, model = dict(np.load(folder / "train_step/data.npz")), tfrt.load(folder / "train_step/model")
 
 
-def train() -> None:
+def train() -> np.ndarray:
     rows = slice(8 * tfrt.distributed.replica_id(), 8 * tfrt.distributed.replica_id() + 8)
     steps = [model.run({"x": x[rows], "y": y[rows]}, "step") for x, y in zip(data["x"], data["y"], strict=True)]
     np.testing.assert_allclose([step["loss"] for step in steps], data["loss"], rtol=1e-5)
     np.testing.assert_allclose(steps[-1]["w2"], data["w2"], rtol=1e-5, atol=1e-6)
+    return steps[-1]["w2"]
 
 
-with tfrt.distributed.initialize(cores_per_host=int(sys.argv[2])) as pod:
-    pod.run(train)
+with tfrt.distributed.initialize(cores_per_host=int(sys.argv[3])) as pod:
+    weights = pod.run(train)[0]
+if not Path(sys.argv[2]).exists():
+    np.save(sys.argv[2], weights)
+assert weights.tobytes() == np.load(sys.argv[2]).tobytes()
 
 if pod.num_hosts == 1:
     x = np.arange(16, dtype=np.float32).reshape(8, 2)

@@ -34,6 +34,9 @@ Value BuildCollective(nb::handle spec) {
   return Ref<Plan>(std::move(plan));
 }
 
+// Shared text may have been cut within a character.
+nb::bytes BytesOf(const std::string& text) { return nb::bytes(text.data(), text.size()); }
+
 Ref<Object> ObjectOf(const std::optional<ReplicaHandle>& replica) { return replica ? replica->ref : Ref<Replica>(); }
 
 }  // namespace
@@ -51,6 +54,25 @@ void BindCollectives(nb::module_& module) {
            })
       .def_static("bytes", Segment::Bytes)
       .def_prop_ro("is_broken", [](const SegmentHandle& self) { return bool(self->breakage()); })
+      .def("cause",
+           [](const SegmentHandle& self) -> nb::object {
+             const Ref<Error> cause = self->cause();
+             return cause ? nb::object(nb::make_tuple(static_cast<int>(cause->code), BytesOf(cause->message)))
+                          : nb::none();
+           })
+      .def("connect",
+           [](const SegmentHandle& self, uintptr_t isend, uintptr_t irecv, uintptr_t test, uintptr_t cancel,
+              uintptr_t free, uintptr_t communicator, uintptr_t byte, std::vector<uint32_t> machines) {
+             if (machines.size() != self->hosts) throw nb::value_error("each host needs a machine");
+             self->network = Network{Network::Post(isend),
+                                     Network::Post(irecv),
+                                     Network::Test(test),
+                                     Network::Release(cancel),
+                                     Network::Release(free),
+                                     communicator,
+                                     byte,
+                                     std::move(machines)};
+           })
       .def("leave", [](const SegmentHandle& self) { self->Leave(); })
       .def("fail", [](const SegmentHandle& self, nb::handle reason) { self->Break(ErrorFromException(reason)); });
 
@@ -69,6 +91,12 @@ void BindCollectives(nb::module_& module) {
            })
       .def("note_failure",
            [](const ReplicaHandle& self, nb::bytes reason) { self->NoteFailure({reason.c_str(), reason.size()}); })
+      .def("report",
+           [](const ReplicaHandle& self) {
+             const auto [begun, issued, failures, text, stall] = self->report();
+             return nb::make_tuple(begun, issued, failures, BytesOf(text), stall.number, stall.failures, stall.peer,
+                                   stall.is_overdue);
+           })
       .def("drained", [](const ReplicaHandle& self) { return ToPython(self->Drained()); })
       .def("close", [](const ReplicaHandle& self) {
         const WithoutGil released;

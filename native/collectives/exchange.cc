@@ -14,16 +14,6 @@ using Pattern = Collective::Pattern;
 // Below this, a second step costs more than it saves.
 constexpr size_t kSmallestScattered = 32 << 10;
 
-// Calls copy(place in the tensor, place in the piece, bytes) for `bytes` of block `index` of `count`, from `offset`.
-template <class Copy>
-void ForEachRun(size_t run, size_t index, size_t count, size_t offset, size_t bytes, Copy copy) {
-  for (size_t done = 0, size; done < bytes; done += size) {
-    const size_t at = offset + done;
-    size = std::min(bytes - done, run - at % run);
-    copy((at / run * count + index) * run + at % run, done, size);
-  }
-}
-
 }  // namespace
 
 Exchange::Exchange(Replica& replica, Ref<const Collective> collective, Value input, Ref<Tensor> output)
@@ -68,11 +58,8 @@ void Exchange::Publish() {
 
 void Exchange::Begin() {
   Announcement& ours = segment_.mailbox(replica_.id).announcements[number % 2];
-  ours.pod_hash = op_->pod_hash;
-  ours.group_hash = op_->group_hash;
-  ours.failures = failures;
+  static_cast<Claim&>(ours) = OurClaim();
   ours.first_chunk = replica_.chunks_sent % 2;
-  ours.is_source = is_source_;
   ours.description.Set(op_->description);
   Send();
 }
@@ -97,6 +84,18 @@ void Exchange::Send() {
   Publish();
 }
 
+void Exchange::Reduce(std::span<void* const> operands, size_t bytes, bool continues, bool is_unfinished) const {
+  const cpu::CombineParameters parameters{output_->meta.dtype,
+                                          op_->opcode,
+                                          static_cast<int64_t>(operands.size() - 1),
+                                          static_cast<int64_t>(bytes / output_->meta.item_size),
+                                          static_cast<int64_t>(op_->is_mean ? members_.size() : 1),
+                                          continues,
+                                          is_unfinished};
+  const FlushDenormals exact(false);  // whatever this thread's mode, which the other members may not share
+  op_->combine(&parameters, operands.data(), {});
+}
+
 // Reduces `bytes` of this round, from `start` within it, into the output.
 void Exchange::Combine(size_t start, size_t bytes) {
   SmallVector<void*, 17> operands;
@@ -104,12 +103,7 @@ void Exchange::Combine(size_t start, size_t bytes) {
     operands.push_back(const_cast<std::byte*>(member == replica_.id ? input() + offset_ : ChunkOf(member)) + start);
   }
   operands.push_back(output() + offset_ + start);
-  const int64_t count = members_.size();
-  const cpu::CombineParameters parameters{output_->meta.dtype, op_->opcode, count,
-                                          static_cast<int64_t>(bytes / output_->meta.item_size),
-                                          op_->is_mean ? count : 1};
-  const FlushDenormals exact(false);  // whatever this thread's mode, which the other members may not share
-  op_->combine(&parameters, operands.data(), {});
+  Reduce({operands.data(), operands.size()}, bytes);
 }
 
 size_t Exchange::ShareStart(size_t position) const {
@@ -145,25 +139,29 @@ void Exchange::Receive() {
   }
 }
 
-// Those who disagree all find that out from the same announcements, and so stay in step.
+std::string Exchange::TextOf(uint32_t replica, Text text, std::span<const uint32_t>) {
+  return (text == Text::kFailure ? segment_.mailbox(replica).last_failure : AnnouncementOf(replica).description).Get();
+}
+
+// Those who disagree all find that out from the same claims, and so stay in step.
 Ref<Error> Exchange::Disagreement() {
-  const auto with = [&](uint32_t other) {
+  const auto with = [&](uint32_t other, std::span<const uint32_t> askers) {
     return Make<Error>(Code::kInvalidArgument, "the replicas must agree, but replica " + std::to_string(replica_.id) +
                                                    " called " + op_->description + " and replica " +
                                                    std::to_string(other) + " called " +
-                                                   AnnouncementOf(other).description.Get());
+                                                   TextOf(other, Text::kDescription, askers));
   };
-  for (uint32_t other = 0; other < segment_.replicas(); ++other) {
-    const uint32_t theirs = AnnouncementOf(other).failures;
-    if (theirs != failures) return replica_.BreakAfterFailureOf(theirs > failures ? other : replica_.id);
+  for (uint32_t other : replica_ids_) {
+    const uint32_t theirs = ClaimOf(other).failures, failed = theirs > failures ? other : replica_.id;
+    if (theirs != failures) return replica_.BreakAfterFailureOf(failed, TextOf(failed, Text::kFailure, replica_ids_));
   }
-  for (uint32_t other = 0; other < segment_.replicas(); ++other) {
-    if (AnnouncementOf(other).pod_hash != op_->pod_hash) return with(other);
+  for (uint32_t other : replica_ids_) {
+    if (ClaimOf(other).pod_hash != op_->pod_hash) return with(other, replica_ids_);
   }
   size_t sources = 0;
   for (uint32_t member : members_) {
-    if (AnnouncementOf(member).group_hash != op_->group_hash) return with(member);
-    if (op_->pattern == Pattern::kBroadcast && AnnouncementOf(member).is_source) source_ = member, ++sources;
+    if (ClaimOf(member).group_hash != op_->group_hash) return with(member, members_);
+    if (op_->pattern == Pattern::kBroadcast && ClaimOf(member).is_source) source_ = member, ++sources;
   }
   if (op_->pattern != Pattern::kBroadcast || sources == 1) return {};
   return Make<Error>(Code::kInvalidArgument, "one member must send, but " + std::to_string(sources) + " do");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <system_error>
 
+#include "collectives/crossing.h"
 #include "host/trace.h"
 
 namespace tfrt {
@@ -63,8 +64,13 @@ Ref<Error> Collective::Run(const Operands& operands, std::span<Value> results, R
   const TensorMeta& meta = outputs[0].meta;
   Ref<Buffer> buffer = Buffer::Allocate(*request.host->allocator, meta.ByteSize());
   if (!buffer) return OutOfMemory("result", meta.ByteSize());
-  Value outcome = replica->Start(std::make_unique<Exchange>(
-      *replica, Ref<const Collective>::Share(this), *operands.values[0], Make<Tensor>(meta, std::move(buffer))));
+  auto self = Ref<const Collective>::Share(this);
+  auto output = Make<Tensor>(meta, std::move(buffer));
+  const Value& input = *operands.values[0];
+  Value outcome = replica->Start(
+      replica->segment->network
+          ? std::make_unique<Crossing>(*replica, std::move(self), input, std::move(output), request.host->allocator)
+          : std::make_unique<Exchange>(*replica, std::move(self), input, std::move(output)));
   if (outcome.IsError()) return Ref<Error>::Share(outcome.As<Error>());
   results[0] = std::move(outcome);
   return {};
@@ -190,10 +196,10 @@ void Replica::NoteFailure(const std::string& reason) {
   mailbox.WakeSleepers();
 }
 
-Ref<Error> Replica::BreakAfterFailureOf(uint32_t replica) {
+Ref<Error> Replica::BreakAfterFailureOf(uint32_t replica, const std::string& reason) {
   const std::string who =
       "replica " + std::to_string(replica) + ", on host " + std::to_string(replica / segment->cores);
-  return segment->Break(Make<Error>(Code::kAborted, who + ", failed: " + segment->mailbox(replica).last_failure.Get()));
+  return segment->Break(Make<Error>(Code::kAborted, who + ", failed: " + reason));
 }
 
 // Null if it may yet come. Each flag is read before the count that would clear it.
@@ -202,11 +208,37 @@ Ref<Error> Replica::WhyAbsent(uint32_t replica, const Exchange& exchange) {
   const bool has_failed = mailbox.failures > exchange.failures;
   const bool has_returned = segment->cores > 1 && replica / segment->cores == segment->host && !mailbox.callers;
   if (mailbox.issued < exchange.number) {
-    if (has_failed) return BreakAfterFailureOf(replica);
+    if (has_failed) return BreakAfterFailureOf(replica, mailbox.last_failure.Get());
     if (has_returned)
       return Make<Error>(Code::kAborted, "replica " + std::to_string(replica) + " returned without calling it");
   }
   return segment->Absence(replica / segment->cores);
+}
+
+Ref<Error> Replica::Departure() const {
+  return Make<Error>(Code::kUnavailable, "host " + std::to_string(segment->host) + " has left the pod");
+}
+
+Replica::Report Replica::report() {
+  const Mailbox& mailbox = segment->mailbox(id);
+  std::lock_guard guard(mutex_);
+  return {mailbox.progress >> 24, mailbox.issued, mailbox.failures, mailbox.last_failure.Get(), stall_};
+}
+
+Ref<Error> Replica::NoteStall(const Exchange& exchange, uint32_t peer, double seconds) {
+  if (Ref<Error> breakage = segment->breakage()) return breakage;
+  if (is_closed_ && seconds > kSecondsToClose) return segment->Break(Departure());
+  for (uint32_t other = segment->host * segment->cores; other < (segment->host + 1) * segment->cores; ++other) {
+    if (Ref<Error> reason = WhyAbsent(other, exchange)) return segment->Break(std::move(reason));
+  }
+  std::lock_guard guard(mutex_);
+  stall_ = {exchange.number, exchange.failures, peer, seconds > options_.timeout_seconds};
+  return {};
+}
+
+void Replica::EndStall() {
+  std::lock_guard guard(mutex_);
+  stall_ = {};
 }
 
 Ref<Error> Replica::Await(const Exchange& exchange) {
@@ -233,9 +265,7 @@ Ref<Error> Replica::Await(const Exchange& exchange) {
       if (reason && !has_arrived(*replica)) return fail(reason->code, reason->message);
     }
     const double waited = std::chrono::duration<double>(Clock::now() - start).count();
-    if (is_closed_ && waited > kSecondsToClose) {
-      return fail(Code::kUnavailable, "host " + std::to_string(segment->host) + " has left the pod");
-    }
+    if (is_closed_ && waited > kSecondsToClose) return fail(Code::kUnavailable, Departure()->message);
     if (waited > options_.timeout_seconds) {
       char seconds[32];
       std::snprintf(seconds, sizeof seconds, "%g", options_.timeout_seconds);

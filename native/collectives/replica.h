@@ -29,7 +29,24 @@ class Replica : public Object {
   // Finishes what can soon be finished, and refuses everything after.
   void Close();
 
-  Ref<Error> BreakAfterFailureOf(uint32_t replica);
+  Ref<Error> BreakAfterFailureOf(uint32_t replica, const std::string& reason);
+
+  // Across machines, host 0 judges from these why a collective does not end.
+  struct Stall {
+    uint64_t number = 0;  // of the collective; 0 for none
+    uint32_t failures, peer;
+    bool is_overdue;
+  };
+  struct Report {
+    uint64_t begun, issued;
+    uint32_t failures;
+    std::string last_failure;
+    Stall stall;
+  };
+  Report report();
+  // The exchange has waited this long for a message. Null if that may yet come.
+  Ref<Error> NoteStall(const Exchange& exchange, uint32_t peer, double seconds);
+  void EndStall();
 
   const Ref<Segment> segment;
   const uint32_t id;
@@ -49,12 +66,14 @@ class Replica : public Object {
   // Waits until it may advance, or says why it never will.
   Ref<Error> Await(const Exchange& exchange);
   Ref<Error> WhyAbsent(uint32_t replica, const Exchange& exchange);
+  Ref<Error> Departure() const;
 
   const Options options_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Job> jobs_;
   bool is_busy_ = false;  // with an exchange that is not among the jobs
+  Stall stall_{};
   std::atomic<bool> is_closed_{false};
   std::thread thread_;
 };

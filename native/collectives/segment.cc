@@ -129,21 +129,31 @@ Ref<Error> Segment::Absence(uint32_t other_host) const {
 
 Ref<Error> Segment::Break(Ref<Error> reason) {
   uint32_t whole = Common::kWhole;
-  if (!common_->state.compare_exchange_strong(whole, Common::kBreaking)) {
-    const Ref<Error> first = breakage();
-    return first ? first : reason;
+  if (common_->state.compare_exchange_strong(whole, Common::kBreaking)) {
+    common_->code = reason->code;
+    reason->message.copy(common_->message, sizeof common_->message - 1);
+    common_->state = Common::kBroken;
+    WakeAll();
   }
-  common_->code = reason->code;
-  reason->message.copy(common_->message, sizeof common_->message - 1);
-  common_->state = Common::kBroken;
-  WakeAll();
-  return breakage();
+  // Replicas often find a fault at the same moment. The first may die before it has written its reason.
+  for (int tries = 0; common_->state != Common::kBroken && tries < 1000; ++tries)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  const Ref<Error> first = cause();
+  return WithAdvice(first ? *first : *reason);
+}
+
+Ref<Error> Segment::cause() const {
+  if (common_->state.load(std::memory_order_acquire) != Common::kBroken) return {};
+  return Make<Error>(common_->code, common_->message);
 }
 
 Ref<Error> Segment::breakage() const {
-  if (common_->state.load(std::memory_order_acquire) != Common::kBroken) return {};
-  const char* advice = replicas() > cores ? "; the pod must be initialised again" : "";
-  return Make<Error>(common_->code, std::string(common_->message) + advice);
+  const Ref<Error> reason = cause();
+  return reason ? WithAdvice(*reason) : reason;
+}
+
+Ref<Error> Segment::WithAdvice(const Error& cause) const {
+  return Make<Error>(cause.code, cause.message + (hosts > 1 ? "; the pod must be initialised again" : ""));
 }
 
 }  // namespace tfrt

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 
+#include "collectives/network.h"
 #include "host/error.h"
 
 namespace tfrt {
@@ -19,12 +21,15 @@ struct SharedText {
 };
 
 // What a replica says of the collective that it has begun.
-struct alignas(64) Announcement {
+struct Claim {
   uint64_t pod_hash;    // of what all replicas must agree on
   uint64_t group_hash;  // of what the members of a group must agree on
   uint32_t failures;    // how many of its runs had failed when it was called
+  uint32_t is_source;
+};
+
+struct alignas(64) Announcement : Claim {
   uint32_t first_chunk;
-  bool is_source;
   alignas(64) SharedText description;
 };
 
@@ -65,14 +70,19 @@ class Segment : public Object {
   Ref<Error> Break(Ref<Error> reason);
   // Null unless it is broken.
   Ref<Error> breakage() const;
+  // The same, without advice.
+  Ref<Error> cause() const;
 
   const uint32_t hosts, cores, host;
+  // Of a pod that spans machines. The memory is then this host's alone.
+  std::optional<Network> network;
 
  private:
   struct Common;
   Segment(int file, void* memory, uint32_t hosts, uint32_t cores, uint32_t host);
   ~Segment() override;
   void WakeAll();
+  Ref<Error> WithAdvice(const Error& cause) const;
 
   std::atomic<int> file_;
   Common* const common_;

@@ -21,15 +21,21 @@ void CombineWith(const CombineParameters& p, void* const* operands, Operation ap
     const auto source = [&](int64_t index) { return static_cast<const Stored*>(operands[index]) + at; };
     const Stored* __restrict first = source(0), * __restrict final = source(last);
     Stored* __restrict output = static_cast<Stored*>(operands[p.sources]) + at;
-    if (last == 1 && p.divisor == 1) {
+    const bool has_wide_operand = sizeof(Wide) != sizeof(Stored) && (p.continues || p.is_unfinished);
+    if (last == 1 && p.divisor == 1 && !has_wide_operand) {
       for (int64_t i = 0; i < count; ++i) output[i] = Type::Narrow(apply(Type::Widen(first[i]), Type::Widen(final[i])));
       continue;
     }
     Wide totals[kRun];
-    for (int64_t i = 0; i < count; ++i) totals[i] = Type::Widen(first[i]);
+    if (p.continues) __builtin_memcpy(totals, static_cast<const Wide*>(operands[0]) + at, count * sizeof(Wide));
+    for (int64_t i = 0; i < count && !p.continues; ++i) totals[i] = Type::Widen(first[i]);
     for (int64_t index = 1; index <= last; ++index) {
       const Stored* __restrict next = source(index);
       for (int64_t i = 0; i < count; ++i) totals[i] = apply(totals[i], Type::Widen(next[i]));
+    }
+    if (p.is_unfinished) {
+      __builtin_memcpy(static_cast<Wide*>(operands[p.sources]) + at, totals, count * sizeof(Wide));
+      continue;
     }
     for (int64_t i = 0; i < count && p.divisor != 1; ++i) totals[i] /= divisor;
     for (int64_t i = 0; i < count; ++i) output[i] = Type::Narrow(totals[i]);

@@ -141,6 +141,8 @@ struct CombineParameters {
   uint8_t dtype;
   Opcode opcode;
   int64_t sources, count, divisor;
+  // Whether the first source, and the output, are running totals: undivided, and in the type that totals are kept in.
+  bool continues, is_unfinished;
 };
 
 struct SoftmaxParameters {

@@ -173,17 +173,32 @@ def cache(action: str, clear: bool) -> None:
 
 
 @commands.command(context_settings={"allow_interspersed_args": False})
-@click.option("-n", "--num-hosts", required=True, type=click.IntRange(min=1), help="How many processes to start.")
+@click.option("-n", "--num-hosts", type=click.IntRange(min=1), help="How many processes to start.")
+@click.option(
+    "--hosts", "machines", metavar="A,B", help="Machines to share them among, through mpiexec; by default one each."
+)
 @click.option("--cores-per-host", default=1, type=click.IntRange(min=1), help="How many replicas each one has.")
 @click.option(
     "--grace", default=10.0, type=click.FloatRange(0, 1e6), help="Seconds that the hosts have to end after a signal."
 )
 @click.argument("script")
 @click.argument("arguments", nargs=-1, metavar="[ARGS]...")
-def launch(num_hosts: int, cores_per_host: int, grace: float, script: str, arguments: tuple[str, ...]) -> int:
-    """Run a Python script as every host of a pod on this machine."""
-    from tfrt.distributed import launcher
+def launch(
+    num_hosts: int | None,
+    machines: str | None,
+    cores_per_host: int,
+    grace: float,
+    script: str,
+    arguments: tuple[str, ...],
+) -> int:
+    """Run a Python script as every host of a pod, on this machine or on several."""
+    from tfrt.distributed import launcher, mpi_launcher
 
+    if machines is not None:
+        names = machines.split(",")
+        return mpi_launcher.launch(names, num_hosts or len(names), cores_per_host, script, arguments, grace)
+    if num_hosts is None:
+        raise click.UsageError("Missing option '-n' or '--hosts'.")
     return launcher.launch(num_hosts, cores_per_host, script, arguments, grace)
 
 

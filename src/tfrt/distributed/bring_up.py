@@ -9,7 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from tfrt import _native, raw_ops
-from tfrt.distributed.placement import Placement
+from tfrt.distributed.system import system
+from tfrt.distributed.topology import Topology
 from tfrt.errors import Code, Error
 
 
@@ -30,33 +31,42 @@ class _Alone:
         pass
 
 
-def _connect(placement: Placement, timeout: float) -> _Link:
+def _connect(timeout: float) -> _Link:
+    placement = system.placement
     if placement.num_hosts == 1:
         return _Alone()
     from tfrt.distributed.control import Master, Worker
 
-    return Worker(placement, timeout) if placement.host_id else Master(placement, timeout)
+    absence = system.world.absence if system.world else placement.absence
+    return Worker(placement, timeout, absence) if placement.host_id else Master(placement, timeout, absence)
 
 
-def bring_up(placement: Placement, timeout: float, closes_chips: bool | None) -> None:
+def bring_up(timeout: float, closes_chips: bool | None, whole_mesh: bool) -> None:
     """Each step is a barrier. A failure on any host fails them all, and each then cleans itself."""
     if _native.tracer():
         raise Error("a pod cannot be initialised while a function is being traced", Code.FAILED_PRECONDITION)
 
     def configure(counts: list[int]) -> str:
-        return _to_json(raw_ops._ConfigureDistributedTPU(inputs=counts))
+        return _to_json(raw_ops._ConfigureDistributedTPU(inputs=counts, enable_whole_mesh_compilations=whole_mesh))
 
-    def wait(ids: list[list[int]]) -> str:
+    def wait(ids: list[list[int]]) -> None:
         vectors = [np.array(row, np.int32) for row in ids]
-        return _to_json(raw_ops._WaitForDistributedTPU(inputs=vectors, startup_timeout_sec=math.ceil(timeout)))
+        raw_ops._WaitForDistributedTPU(inputs=vectors, startup_timeout_sec=math.ceil(timeout)).numpy()
 
     chip_count = int(raw_ops._DisconnectHostFromDistributedTPUSystem())
-    link = _connect(placement, timeout)
+    system.meet_hosts(timeout)
+    link = _connect(timeout)
     try:
         configuration = bytes.fromhex(link.step(chip_count, configure))
+        if system.world and system.placement.spans_machines:
+            system.world.renew_communicator(timeout)
         mode = {None: 0, True: 1, False: 2}[closes_chips]
-        ids = raw_ops._InitializeHostForDistributedTPU(input=configuration, tpu_cancellation_closes_chips=mode)
-        raw_ops._SetGlobalTPUArray(topology=bytes.fromhex(link.step(ids.numpy().tolist(), wait)))
+        ids = raw_ops._InitializeHostForDistributedTPU(
+            input=configuration, enable_whole_mesh_compilations=whole_mesh, tpu_cancellation_closes_chips=mode
+        )
+        link.step(ids.numpy().tolist(), wait)
+        # Each host derives what the master has checked. Sent to all, it would cost the master the square of the pod.
+        raw_ops._SetGlobalTPUArray(topology=Topology._of_pod(system.placement.num_hosts, chip_count).serialized())
         link.step(None, lambda _: None)
     except BaseException as error:
         link.fail(error if isinstance(error, Error) else Error(repr(error), Code.ABORTED))

@@ -15,7 +15,7 @@ from tfrt.errors import Code, Error
 from tfrt.host.cores import Core
 
 T = TypeVar("T")
-_Job = tuple[Callable[[], Any], concurrent.futures.Future[Any]]
+Job = tuple[Callable[[], Any], concurrent.futures.Future[Any]]
 _SECONDS_TO_STOP = 2
 
 is_on_core = contextvars.ContextVar("is_on_core", default=False)
@@ -25,13 +25,13 @@ class CoreThreads:
     """The first core runs on the caller's thread, where Ctrl-C reaches it. The others start when first needed."""
 
     def __init__(self) -> None:
-        self._threads: list[tuple[threading.Thread, queue.SimpleQueue[_Job | None]]] = []
+        self._threads: list[tuple[threading.Thread, queue.SimpleQueue[Job | None]]] = []
 
     def run(self, cores: Sequence[Core], function: Callable[[Core], T]) -> list[T]:
         while len(self._threads) < len(cores) - 1:
-            jobs = queue.SimpleQueue[_Job | None]()
+            jobs = queue.SimpleQueue[Job | None]()
             thread = threading.Thread(
-                target=_work, args=[jobs], name=f"tfrt core {len(self._threads) + 1}", daemon=True
+                target=work_on, args=[jobs], name=f"tfrt core {len(self._threads) + 1}", daemon=True
             )
             thread.start()
             self._threads.append((thread, jobs))
@@ -93,7 +93,7 @@ def _settle(work: Callable[[], T], future: concurrent.futures.Future[T]) -> None
         future.set_exception(error)
 
 
-def _work(jobs: queue.SimpleQueue[_Job | None]) -> None:
+def work_on(jobs: queue.SimpleQueue[Job | None]) -> None:
     while job := jobs.get():
         _settle(*job)
         del job

@@ -13,25 +13,38 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import IO
 
-from tfrt.distributed.placement import EXITED, LEFT, MAX_REPLICAS, Placement
+from tfrt.distributed.addresses import reserve_port
+from tfrt.distributed.placement import EXITED, GRACE_SECONDS, LEFT, MAX_REPLICAS, Placement
 from tfrt.errors import Code, Error, from_os_error
 from tfrt.host.context import cpu_count
 
-# After a failure the other hosts get time to report it, and after SIGTERM time to tidy up.
-_GRACE_SECONDS = 3
 _SECONDS_TO_EXIT = 1
 _LONGEST_LINE = 1 << 20
-_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_PASSED_ON = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTSTP, signal.SIGCONT)
+ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_PASSED_ON = (*ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTSTP, signal.SIGCONT)
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
-def _share_of_cpus(host: int, hosts: int) -> list[int]:
+def share_of_cpus(host: int, hosts: int) -> list[int]:
     cpus = sorted(os.sched_getaffinity(0))[: cpu_count()]
     return cpus[host * len(cpus) // hosts : (host + 1) * len(cpus) // hosts] or [cpus[host * len(cpus) // hosts]]
+
+
+def preparation(parent: int, cpus: Sequence[int] | None) -> Callable[[], None]:
+    """What a new process does first, so that it dies with its parent and keeps to its CPUs."""
+    prctl = ctypes.CDLL(None).prctl
+
+    def prepare() -> None:
+        prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+        if os.getppid() != parent:
+            os._exit(1)
+        if cpus:
+            os.sched_setaffinity(0, cpus)
+
+    return prepare
 
 
 class _Labeller:
@@ -53,6 +66,12 @@ class _Labeller:
             self.flush()
         return bool(data)
 
+    def drain(self) -> None:
+        """What a host that has ended left in the pipe."""
+        for _ in range(_LONGEST_LINE >> 16):
+            self.copy()
+        self.flush()
+
     def flush(self) -> None:
         self._write([self._partial] if self._partial else [])
         self._partial = b""
@@ -68,18 +87,15 @@ class _Labeller:
             raise from_os_error(error, "write the hosts' output") from None
 
 
+def labelled_outputs(process: subprocess.Popen[bytes], host: int) -> list[_Labeller]:
+    pipes = ((process.stdout, sys.stdout), (process.stderr, sys.stderr))
+    return [_Labeller(pipe, target.fileno(), host) for pipe, target in pipes if pipe]
+
+
 class _Host:
     def __init__(self, placement: Placement, command: Sequence[str]) -> None:
         self.placement = placement
         self.status: int | None = None  # negative for a signal
-        cpus, prctl = _share_of_cpus(placement.host_id, placement.num_hosts), ctypes.CDLL(None).prctl
-
-        def prepare() -> None:
-            prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-            if os.getppid() != placement.launcher:
-                os._exit(1)
-            os.sched_setaffinity(0, cpus)
-
         # In a session of its own, so that a signal reaches it once, through us, and reaches its children too.
         self.process = subprocess.Popen(
             command,
@@ -89,10 +105,9 @@ class _Host:
             env={"PYTHONUNBUFFERED": "1"} | dict(os.environ) | placement.to_environment(),
             pass_fds=[placement.roll],
             start_new_session=True,
-            preexec_fn=prepare,
+            preexec_fn=preparation(placement.launcher, share_of_cpus(placement.host_id, placement.num_hosts)),
         )
-        pipes = ((self.process.stdout, sys.stdout), (self.process.stderr, sys.stderr))
-        self.outputs = [_Labeller(pipe, target.fileno(), placement.host_id) for pipe, target in pipes if pipe]
+        self.outputs = labelled_outputs(self.process, placement.host_id)
 
     def signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -111,24 +126,24 @@ class _Host:
         self.process.wait()
 
 
-def launch(hosts: int, cores_per_host: int, script: str, arguments: Sequence[str], grace: float) -> int:
-    """Runs the script as each host. The status is 0, or that of the first host to fail.
-
-    After a signal that asks them to end, the hosts have `grace` seconds.
-    """
+def check_request(hosts: int, cores_per_host: int, script: str) -> None:
     if sys.platform != "linux":
         raise Error("a pod of several processes needs Linux", Code.UNIMPLEMENTED)
     if hosts * cores_per_host > MAX_REPLICAS:
         raise Error(f"a pod may have {MAX_REPLICAS} cores, but {hosts} hosts of {cores_per_host} were asked for")
     if not os.path.exists(script):
         raise Error(f"cannot run '{script}': there is no such file", Code.NOT_FOUND)
+
+
+def launch(hosts: int, cores_per_host: int, script: str, arguments: Sequence[str], grace: float) -> int:
+    """Runs the script as each host. The status is 0, or that of the first host to fail.
+
+    After a signal that asks them to end, the hosts have `grace` seconds.
+    """
+    check_request(hosts, cores_per_host, script)
     with contextlib.ExitStack() as stack:
-        # Bound and never listening: it keeps the port for host 0, and from other users.
-        reservation = stack.enter_context(socket.socket())
-        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-        reservation.bind(("127.0.0.1", 0))
         stack.callback(os.close, roll := os.memfd_create("tfrt-roll"))
-        address = f"127.0.0.1:{reservation.getsockname()[1]}"
+        address = reserve_port(stack, "127.0.0.1")
         pod = Placement(0, hosts, cores_per_host, cpu_count(), address, secrets.token_hex(32), roll, os.getpid())
         started: list[_Host] = []
         signals = _catch_signals(stack, started)
@@ -176,11 +191,11 @@ def _supervise(hosts: Sequence[_Host], signals: socket.socket, pod: Placement, g
                     selector.unregister(key.fileobj)
             for host in hosts if received else ():
                 host.notice_exit()
-            if not is_ending and set(received) & set(_ENDING):
+            if not is_ending and set(received) & set(ENDING):
                 is_ending, endings = True, [(time.monotonic() + grace, signal.SIGKILL)]
             elif not is_ending and any(host.status for host in hosts):
                 is_ending, now = True, time.monotonic()
-                endings = [(now + _GRACE_SECONDS, signal.SIGTERM), (now + 2 * _GRACE_SECONDS, signal.SIGKILL)]
+                endings = [(now + GRACE_SECONDS, signal.SIGTERM), (now + 2 * GRACE_SECONDS, signal.SIGKILL)]
             if endings and time.monotonic() >= endings[0][0]:
                 stopped_by_us |= {host.placement.host_id for host in hosts if host.status is None}
                 for host in hosts:
@@ -189,9 +204,7 @@ def _supervise(hosts: Sequence[_Host], signals: socket.socket, pod: Placement, g
     for host in hosts:
         host.signal(signal.SIGKILL)  # what it left running
     for output in outputs:
-        for _ in range(_LONGEST_LINE >> 16):
-            output.copy()
-        output.flush()
+        output.drain()
     return _first_failure(hosts, stopped_by_us, pod)
 
 
@@ -202,7 +215,11 @@ def _first_failure(hosts: Sequence[_Host], stopped_by_us: set[int], pod: Placeme
     failed = [(id in stopped_by_us, times[id], id, host.status) for id, host in enumerate(hosts) if host.status]
     if not failed:
         return 0
-    *_, host_id, status = min(failed)
+    return report_failure(*min(failed)[2:])
+
+
+def report_failure(host_id: int, status: int) -> int:
+    """Returns the launcher's own status."""
     how = (
         f"exited with status {status}"
         if status > 0

@@ -13,6 +13,7 @@ from typing import Self, TypeVar, cast
 import numpy as np
 
 from tfrt import _native, raw_ops
+from tfrt.distributed import pod_resources
 from tfrt.distributed.bring_up import bring_down, bring_up
 from tfrt.distributed.core_threads import CoreThreads, is_on_core, wait_for_collectives
 from tfrt.distributed.placement import MAX_REPLICAS
@@ -39,6 +40,7 @@ class Pod:
         self._process = os.getpid()
         self._threads = CoreThreads()
         self._running = threading.Lock()
+        self._compiles_everywhere = False
         self._is_a_graphs = False  # whether ConfigureDistributedTPU chose its size
 
     def _chips(self) -> Chips:
@@ -131,11 +133,13 @@ def initialize(
     *,
     cores_per_host: int | None = None,
     collective_timeout: float | None = None,
+    enable_whole_mesh_compilations: bool = False,
     tpu_cancellation_closes_chips: bool | None = None,
 ) -> Pod:
-    """Brings up a pod of the hosts that `tfrt launch` started, or else of this process alone. All hosts must call it.
+    """Brings up a pod of the hosts that `tfrt launch`, mpiexec or srun started, or else of this process alone.
 
-    It waits `timeout` seconds for the others, and so does each collective unless `collective_timeout` is given.
+    All hosts must call it. It waits `timeout` seconds for the others, and so does each collective unless
+    `collective_timeout` is given. With `enable_whole_mesh_compilations`, every host compiles for itself.
     `cores_per_host` defaults to the launcher's, or to 1. Cancelling a run with collectives ends the pod, unless
     `tpu_cancellation_closes_chips` is False: then the run goes on unheeded.
     """
@@ -146,30 +150,38 @@ def initialize(
         raise Error(
             f"tpu_cancellation_closes_chips must be True, False or None, but is {tpu_cancellation_closes_chips!r}"
         )
+    if not isinstance(enable_whole_mesh_compilations, bool):
+        raise Error(f"enable_whole_mesh_compilations must be True or False, but is {enable_whole_mesh_compilations!r}")
     timeout = _seconds(timeout, "timeout")
     patience = timeout if collective_timeout is None else _seconds(collective_timeout, "collective_timeout")
     _require_outside_run("initialize")
     with system.lock:
         if system.pod:
-            system.pod.shutdown()
+            with pod_resources.keeping_programs():
+                system.pod.shutdown()
         system.set_core_count(int(cores))
         system.collective_timeout = patience
-        bring_up(system.placement, timeout, tpu_cancellation_closes_chips)
+        bring_up(timeout, tpu_cancellation_closes_chips, enable_whole_mesh_compilations)
         assert system.topology and system.chips
         system.pod = Pod(system.topology, system.chips)
+        system.pod._compiles_everywhere = enable_whole_mesh_compilations
         return system.pod
 
 
-def ensure_pod(least_cores: int, closes_chips: bool | None) -> Pod:
-    """The pod that is up, unless its chips are closed or it treats cancellation otherwise."""
+def ensure_pod(least_cores: int, closes_chips: bool | None, whole_mesh: bool) -> Pod:
+    """The pod that is up, unless its chips are closed, it treats cancellation otherwise, or it lacks `whole_mesh`."""
     with system.lock:
         pod, chips = system.pod, system.chips
-        is_sized_by_user = system.placement.launcher or (pod and not pod._is_a_graphs)
+        is_sized_by_user = system.placement.launcher or system.placement.uses_mpi or (pod and not pod._is_a_graphs)
         cores = pod.cores_per_host if pod else system.placement.cores_per_host
         cores = cores if is_sized_by_user else max(cores, least_cores)
         is_sound = chips and not chips.closed_by and closes_chips in (None, chips.options.cancellation_closes_chips)
-        if pod is None or not is_sound or cores != pod.cores_per_host:
-            pod = initialize(cores_per_host=cores, tpu_cancellation_closes_chips=closes_chips)
+        if pod is None or not is_sound or cores != pod.cores_per_host or whole_mesh > pod._compiles_everywhere:
+            pod = initialize(
+                cores_per_host=cores,
+                enable_whole_mesh_compilations=whole_mesh,
+                tpu_cancellation_closes_chips=closes_chips,
+            )
             pod._is_a_graphs = not is_sized_by_user
         return pod
 
@@ -185,5 +197,14 @@ def replica_id() -> int:
     return core.replica_id
 
 
+def _leave() -> None:
+    try:
+        if system.pod:
+            system.pod.shutdown()
+    finally:
+        if system.world:
+            system.world.leave(is_failing=hasattr(sys, "last_value"))
+
+
 default_host()  # first, so that it stops after the pod
-atexit.register(lambda: system.pod.shutdown() if system.pod else None)
+atexit.register(_leave)

@@ -15,6 +15,7 @@ from tfrt.errors import Code, Error, from_os_error
 from tfrt.host.cores import Chips, CoreOptions
 
 if TYPE_CHECKING:
+    from tfrt.distributed.mpi import World
     from tfrt.distributed.pod import Pod
     from tfrt.distributed.topology import Topology
 
@@ -34,10 +35,10 @@ class MeshState:
 class PodState:
     """The master's. It owns the pod's shared memory: a file without a name, which only its own user can reach."""
 
-    def __init__(self, mesh: MeshState) -> None:
+    def __init__(self, mesh: MeshState, shares_memory: bool) -> None:
         self.epoch = os.urandom(8).hex()
         self._file = -1
-        if mesh.hosts > 1:
+        if shares_memory:
             try:
                 self._file = os.memfd_create(f"tfrt-pod-{self.epoch}")
                 os.fchmod(self._file, 0o600)
@@ -73,11 +74,23 @@ class TpuSystem:
         self.chips: Chips | None = None
         self.topology: Topology | None = None
         self.pod: Pod | None = None
+        self.world: World | None = None
         self.set_core_count(self.placement.cores_per_host)
 
     def set_core_count(self, count: int) -> None:
         task = f"/job:tpu_worker/replica:0/task:{self.placement.host_id}"
         self.devices = [TpuDevice(f"{task}/device:TPU:{ordinal}", ordinal) for ordinal in range(count)]
+
+    def meet_hosts(self, timeout: float) -> None:
+        """Under mpiexec or srun, which say less than `tfrt launch` does."""
+        if self.placement.uses_mpi:
+            from tfrt.distributed.mpi import World
+
+            self.world = self.world or World(self.placement)
+            self.placement = self.world.join(timeout)
+
+    def shares_memory(self, mesh: MeshState) -> bool:
+        return mesh.hosts > 1 and not self.placement.spans_machines
 
     def attach(self, mesh: MeshState, memory_path: str | None, options: CoreOptions) -> None:
         """The devices must have their global ids, which become their replicas' ids."""
@@ -91,6 +104,8 @@ class TpuSystem:
             raise from_os_error(error, "map the shared memory of host 0") from None
         ids = [device.global_id for device in self.devices if device.global_id is not None]
         self.chips = Chips(segment, self.placement.host_id, ids, options)
+        if self.world:
+            self.world.attach(self.chips)
         _native.set_host_replica(self.chips.cores[0].replica if len(ids) == 1 else None)
         self.placement.stamp(LEFT, happened=False)
 
@@ -110,6 +125,8 @@ class TpuSystem:
         if chips:
             self.placement.stamp(LEFT)
             chips.detach()
+            if self.world:
+                self.world.detach(chips)
 
 
 system = TpuSystem()

@@ -71,7 +71,7 @@ def configure(inputs: list[Array], *, enable_whole_mesh_compilations: bool = Fal
     mesh = MeshState(len(inputs), int(inputs[0]))
     if not 0 < mesh.hosts * mesh.cores <= MAX_REPLICAS:
         raise Error(f"a pod must have from 1 to {MAX_REPLICAS} cores, but has {mesh.hosts} hosts of {mesh.cores}")
-    pod = PodState(mesh)
+    pod = PodState(mesh, system.shares_memory(mesh))
     system.resources.replace(POD_STATE, pod)
     system.resources.replace(MESH_STATE, mesh)
     configuration = {"epoch": pod.epoch, "hosts": mesh.hosts, "cores": mesh.cores, "memory": pod.memory_path}
@@ -89,9 +89,10 @@ def _read_configuration(text: bytes) -> tuple[str, MeshState, str | None, str | 
                 "memory": str() | None as memory,
                 "cache": str() | None as cache_address,
             }:
-                is_sound = len(epoch) == 16 and min(hosts, cores) > 0 and (memory is None) == (hosts == 1)
+                mesh = MeshState(hosts, cores)
+                is_sound = len(epoch) == 16 and min(hosts, cores) > 0 and bool(memory) == system.shares_memory(mesh)
                 if is_sound and system.placement.host_id < hosts and hosts * cores <= MAX_REPLICAS:
-                    return epoch, MeshState(hosts, cores), memory, cache_address
+                    return epoch, mesh, memory, cache_address
     except (ValueError, RecursionError):
         pass
     raise Error(f"the input must be this pod's host configuration, but is {text!r:.100}")
@@ -176,7 +177,7 @@ def bring_up(
         raise Error("embedding_config must be empty.")
     closes_chips(tpu_cancellation_closes_chips)
     closes = {_ENABLED: True, _DISABLED: False}.get(tpu_cancellation_closes_chips)
-    return _text(ensure_pod(least_cores, closes).topology.serialized())
+    return _text(ensure_pod(least_cores, closes, enable_whole_mesh_compilations).topology.serialized())
 
 
 @_system_op("ShutdownDistributedTPU", outputs=())

@@ -43,9 +43,8 @@ def race(turns: str) -> None:
                 listed.append((time.perf_counter() - start) / count)
         ours, bare = map(statistics.median, times.values())
         if pod.host_id == 0:
-            print(
-                f"| 2 x {pod.num_hosts // 2} | {name} | {ours * 1e6:,.0f} us | {bare * 1e6:,.0f} us | {ours / bare:.2f} |"
-            )
+            cells = f"{ours * 1e6:,.0f} us | {bare * 1e6:,.0f} us | {ours / bare:.2f}"
+            print(f"| 2 x {pod.num_hosts // 2} | {name} | {cells} |")
 
 
 def come_up(launched: str) -> None:

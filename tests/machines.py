@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 ADDRESSES = ("10.77.0.1", "10.77.0.2")
@@ -44,6 +45,11 @@ class Machines(contextlib.ExitStack):
                 _ip("-n", name, "address", "add", f"{address}/24", "dev", "eth0")
                 for device in ("lo", "eth0"):
                     _ip("-n", name, "link", "set", device, "up")
+            # The kernel may take a second to see the cable, and until then MPI passes over the interface.
+            for _ in range(250):
+                if all("state UP" in _ip("-n", name, "link", "show", "eth0") for name in self._names):
+                    break
+                time.sleep(0.02)
         except (OSError, subprocess.CalledProcessError) as error:
             self.close()
             raise Unavailable(f"cannot make network namespaces: {getattr(error, 'stderr', error)}") from None

@@ -1,5 +1,6 @@
 """The native runtime, built from `native/`."""
 
+import builtins
 import contextvars
 import enum
 from collections.abc import Callable, Sequence
@@ -88,7 +89,7 @@ class Segment:
     def bytes(replicas: int, /) -> int: ...
     @property
     def is_broken(self) -> bool: ...
-    def cause(self) -> tuple[int, bytes] | None: ...
+    def cause(self) -> tuple[int, builtins.bytes] | None: ...
     def connect(
         self,
         isend: int,

@@ -186,7 +186,7 @@ def test_a_lost_host_ends_the_job_and_is_named(machines, script, fault, status, 
 
 def test_under_mpiexec_hosts_share_memory_and_a_secret_and_their_children_are_no_hosts(script):
     text = """
-import glob, subprocess
+import atexit, subprocess, threading
 for _ in range(2):
     pod = initialize()
 assert "tfrt-pod" in open("/proc/self/maps").read()
@@ -194,6 +194,9 @@ secret = system.placement.secret.encode()
 for process in (os.getpid(), os.getppid()):
     assert len(secret) == 64 and secret not in open(f"/proc/{process}/cmdline", "rb").read()
 totals = pod.run(lambda: int(all_reduce(replica_id())))
+def refuse(_):
+    raise RuntimeError("as Python 3.12 does, no thread may start during exit")
+atexit.register(setattr, threading.Thread, "start", refuse)
 if host:
     child = "import tfrt; print(tfrt.distributed.initialize().num_hosts)"
     print(totals, int(subprocess.check_output([sys.executable, "-c", child])))

@@ -46,7 +46,7 @@ class _LastingServer(Server):
     """It answers during exit too, when Python's own thread pools take no more work."""
 
     def __init__(self, address: str, credentials: Credentials, board: Board) -> None:
-        methods = {"Beat": lambda request, _: Message(board.hear(request.header))}
+        methods = {"Beat": lambda request, _: Message(board.hear(request.header)), "Hold": lambda *_: Message()}
         super().__init__(address, credentials, _SERVICE, methods, threads=1, share_port=True)
         self._jobs = queue.SimpleQueue[Job | None]()
         for _ in range(_SERVING_THREADS):
@@ -93,6 +93,8 @@ class Heartbeat:
         self._link: Server | Client
         if self._host:
             self._link = Client(address, credentials, _SERVICE, "host 0")
+            # gRPC starts a thread for a channel's only call, which Python 3.12 refuses during exit. This is never read.
+            self._open_call = self._link.start("Hold", Message(), None, wait_for_peer=True)
         else:
             self._board = Board(placement.num_hosts, timeout)
             self._link = _LastingServer(address, credentials, self._board)
@@ -181,9 +183,7 @@ class Heartbeat:
         return bool(self._news.get("is_over"))
 
     def close(self) -> None:
-        deadline = time.monotonic() + GRACE_SECONDS
-        while self._board and not self._board.has_dismissed_all and time.monotonic() < deadline:
-            time.sleep(self._interval / 4)
-        self._link.close(self._interval) if isinstance(self._link, Server) else self._link.close()
+        with contextlib.suppress(RuntimeError):  # stopping a server takes a thread
+            self._link.close()
         if self._news["has_failure"] and self._news["first_to_exit"] != self._host:
             time.sleep(_HEAD_START_SECONDS)  # so that the launcher sees the first failure first

@@ -57,7 +57,7 @@ def _machine() -> int:
 
 
 class World:
-    """It lasts from the first bring-up until exit. MPI's blocking calls run on one thread, so that each has a deadline."""
+    """From the first bring-up until exit. MPI's blocking calls run on one thread, so that each has a deadline."""
 
     def __init__(self, placement: Placement) -> None:
         self._mpi = _import_mpi()
@@ -66,7 +66,7 @@ class World:
         self._heartbeat: Heartbeat | None = None
         self._machines: list[int] = []
         self._communicator: Any = None  # of the latest bring-up
-        self._broken: list[Any] = []
+        self._retired: list[tuple[Any, bool]] = []
         self._ports = contextlib.ExitStack()
         self._calls = queue.SimpleQueue[Job | None]()
         threading.Thread(target=work_on, args=[self._calls], name="tfrt MPI", daemon=True).start()
@@ -132,7 +132,7 @@ class World:
             text = json.dumps(greeting).encode()
             message[: len(text)] = text
         self._world.Bcast(message)
-        greeting = json.loads(message)
+        greeting = dict(json.loads(message))
         if "error" in greeting:
             raise Error(f"host 0: {greeting['error']}", Code(greeting["code"]))
         return greeting
@@ -147,7 +147,22 @@ class World:
 
     def renew_communicator(self, timeout: float) -> None:
         """All hosts call it, so that no message of an earlier pod can reach the next."""
-        self._communicator = self._wait(self._submit(self._world.Dup), timeout, "MPI_Comm_dup")
+        self._communicator = self._wait(self._submit(self._duplicate), timeout, "MPI_Comm_dup")
+
+    def _duplicate(self) -> Any:
+        communicator = self._world.Dup()
+        self._tidy()
+        return communicator
+
+    def _tidy(self) -> None:
+        """Once all hosts have left the earlier pods. MPI complains at exit of messages that nobody has received."""
+        status = self._mpi.Status()
+        while self._retired:
+            communicator, is_broken = self._retired.pop()
+            while message := communicator.Improbe(status=status):
+                message.Recv(bytearray(status.Get_count()))
+            if not is_broken:  # or a successor with its number could get a message that is still on its way
+                communicator.Free()
 
     def attach(self, chips: Chips) -> None:
         if any(self._machines):
@@ -167,19 +182,15 @@ class World:
         chips.segment.connect(isend, irecv, test, cancel, free, *handles, self._machines)
 
     def detach(self, chips: Chips) -> None:
-        """After the chips' own. A broken pod's communicator is never freed: its successor could get its messages."""
         communicator, self._communicator = self._communicator, None
         if self._heartbeat:
             self._heartbeat.unwatch()
         if communicator is not None:
-            self._broken.append(communicator) if chips.segment.is_broken else self._submit(communicator.Free)
+            self._retired.append((communicator, chips.segment.is_broken))
 
     def _finalize(self) -> None:
-        status = self._mpi.Status()
-        for communicator in self._broken:  # MPI complains of messages that nobody has received
-            while message := communicator.Improbe(status=status):
-                message.Recv(bytearray(status.Get_count()))
         self._world.Barrier()
+        self._tidy()
         if self._owns_mpi:
             self._library.MPI_Finalize()
 
@@ -187,11 +198,11 @@ class World:
         """At exit. MPI_Finalize waits for every host, so it is called only once all are known to be on their way."""
         if self._heartbeat is None:
             return
-        if self._heartbeat.wait_for_all(is_failing):
-            if concurrent.futures.wait([self._submit(self._finalize)], _SECONDS_TO_FINALIZE).done:
-                self._heartbeat.close()
-                self._ports.close()
-                return
+        are_all_exiting = self._heartbeat.wait_for_all(is_failing)
+        if are_all_exiting and concurrent.futures.wait([self._submit(self._finalize)], _SECONDS_TO_FINALIZE).done:
+            self._heartbeat.close()
+            self._ports.close()
+            return
         # Neither mpi4py nor the library's destructors may run now, since they wait for the others too.
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError, ValueError, AttributeError):

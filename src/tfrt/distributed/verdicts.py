@@ -67,7 +67,6 @@ class Board:
         self._lock = threading.Lock()
         self._silences = [0.0] * hosts
         self._exiting: dict[int, int] = {}  # their states, in the order in which they began to
-        self._dismissed: set[int] = set()
         self._pods: dict[str, _Pod] = {}
         self._lost: str | None = None
         self._has_failure = False
@@ -80,14 +79,12 @@ class Board:
                 self._exiting.setdefault(host, beat["state"])
                 self._has_failure |= beat["state"] == FAILING
             verdicts = {epoch: self._note(host, epoch, report) for epoch, report in beat["pods"].items()}
-            if is_over := len(self._exiting) == self._hosts:
-                self._dismissed.add(host)
             return {
                 "verdicts": verdicts,
                 "lost": self._lost,
                 "first_to_exit": next(iter(self._exiting), None),
                 "has_failure": self._has_failure,
-                "is_over": is_over,
+                "is_over": len(self._exiting) == self._hosts,
             }
 
     def _note(self, host: int, epoch: str, report: Mapping[str, Any]) -> Verdict | None:
@@ -111,7 +108,3 @@ class Board:
                 self._lost = f"{who} sent no heartbeat for {self._timeout:g} s"
             for pod in self._pods.values():
                 pod.verdict = pod.verdict or pod.judge(self._hosts)
-
-    @property
-    def has_dismissed_all(self) -> bool:
-        return len(self._dismissed) == self._hosts

@@ -14,12 +14,13 @@ import time
 from pathlib import Path
 
 ADDRESSES = ("10.77.0.1", "10.77.0.2")
-# Stands in for ssh. Each machine has its own name, processes and shared memory.
+# Stands in for ssh. Each machine has its own name, processes, shared memory and half of the CPUs.
 _SHELL = """#!/bin/sh
 while [ "${{1#-}}" != "$1" ]; do shift; done
 machine=${{1##*.}}; shift
-exec ip netns exec {prefix}-$machine unshare --ipc --uts --pid --mount-proc --fork --kill-child sh -c \\
-  "hostname machine$machine; mount -t tmpfs none /dev/shm; $*"
+[ $machine = 1 ] && cpus={cpus[0]} || cpus={cpus[1]}
+exec taskset -c $cpus ip netns exec {prefix}-$machine unshare --ipc --uts --pid --mount-proc --fork --kill-child \\
+  sh -c "hostname machine$machine; mount -t tmpfs none /dev/shm; $*"
 """
 
 
@@ -54,7 +55,9 @@ class Machines(contextlib.ExitStack):
             self.close()
             raise Unavailable(f"cannot make network namespaces: {getattr(error, 'stderr', error)}") from None
         shell = Path(self.enter_context(tempfile.TemporaryDirectory())) / "shell"
-        shell.write_text(_SHELL.format(prefix=prefix))
+        cpus = list(map(str, sorted(os.sched_getaffinity(0))))
+        halves = [",".join(half or cpus) for half in (cpus[: len(cpus) // 2], cpus[len(cpus) // 2 :])]
+        shell.write_text(_SHELL.format(prefix=prefix, cpus=halves))
         shell.chmod(0o755)
         self._settings = {"HYDRA_LAUNCHER": "ssh", "HYDRA_LAUNCHER_EXEC": shell, "HYDRA_IFACE": "eth0"}
         self._settings["UCX_TLS"] = "self,sm,tcp"

@@ -15,6 +15,7 @@ using namespace std::chrono_literals;
 constexpr size_t kLargestPooled = 64 << 10;
 // What the network could have moved in the time that a message costs.
 constexpr double kBytesOfLatency = 128 << 10;
+constexpr size_t kSmallestPiece = 8 << 10, kLargestPiece = 512 << 10;
 // The pieces of a running total that a member may have under way, in each direction.
 constexpr size_t kWindow = 4;
 // MPI moves nothing unless it is asked, so a wait polls: without a pause at first, and then ever more seldom.
@@ -23,7 +24,7 @@ constexpr auto kBusyTime = 2ms, kLongestSleep = 2ms, kStallTime = 20ms;
 // Small pieces fill a long route sooner, and large ones are fewer.
 size_t PieceBytes(size_t bytes, size_t hops) {
   const auto best = static_cast<size_t>(std::sqrt(bytes * kBytesOfLatency / std::max<size_t>(hops, 1)));
-  const size_t count = std::max<size_t>(1, bytes / std::clamp<size_t>(best, 8 << 10, 512 << 10));
+  const size_t count = std::max<size_t>(1, bytes / std::clamp<size_t>(best, kSmallestPiece, kLargestPiece));
   return (bytes / count / kAlignment + 1) * kAlignment;
 }
 
@@ -81,7 +82,11 @@ void Crossing::Transfer() {
   by_machine_.assign(members_.begin(), members_.end());
   std::ranges::stable_sort(by_machine_, {}, [&](uint32_t member) { return MachineOf(member); });
   if (op_->pattern == Pattern::kReduce) {
-    if (size > 1 && bytes * size > kLargestPooled) return ReduceAlongRow();
+    if (size > 1 && bytes * size > kLargestPooled) {
+      size_t machines = 1;
+      for (size_t i = 1; i < size; ++i) machines += MachineOf(by_machine_[i]) != MachineOf(by_machine_[i - 1]);
+      return machines == 1 || machines == size ? ReduceInShares() : ReduceAlongRow();
+    }
     std::vector<void*> operands;
     for (const std::byte* theirs : Pool(members_, input(), bytes)) operands.push_back(const_cast<std::byte*>(theirs));
     operands.push_back(output());
@@ -155,6 +160,33 @@ void Crossing::AllToAll(std::byte* blocks) {
   Relay(hops, bytes, PieceBytes(bytes, 1));
 }
 
+void Crossing::ReduceInShares() {
+  const size_t bytes = op_->block_bytes, size = members_.size();
+  const size_t rounds = (bytes - 1) / (size * kLargestPiece) + 1;
+  const size_t share = ((bytes - 1) / (rounds * size * kAlignment) + 1) * kAlignment;
+  std::byte* const received = Scratch((size - 1) * share);
+  for (size_t round = 0; round < bytes && !error_; round += size * share) {
+    const auto start = [&](size_t position) { return std::min(bytes, round + position * share); };
+    const size_t ours = start(position_), our_bytes = start(position_ + 1) - ours;
+    std::vector<void*> operands(size, const_cast<std::byte*>(input()) + ours);
+    std::vector<Hop> inputs, totals;
+    for (size_t step = 1; step < size; ++step) {
+      const size_t other = (position_ + step) % size, their_bytes = start(other + 1) - start(other);
+      operands[other] = received + (step - 1) * share;
+      inputs.push_back({received + (step - 1) * share, members_[other], kNobody, 0, our_bytes});
+      inputs.push_back({input() + start(other), kNobody, members_[other], 0, their_bytes});
+      totals.push_back({output() + start(other), members_[other], kNobody, 0, their_bytes});
+      totals.push_back({output() + ours, kNobody, members_[other], 0, our_bytes});
+    }
+    for (auto* hops : {&inputs, &totals})
+      std::ranges::stable_partition(*hops, [](const Hop& hop) { return hop.from == kNobody; });
+    operands.push_back(output() + ours);
+    Relay(inputs, share, share);
+    if (!error_) Reduce(operands, our_bytes);
+    Relay(totals, share, share);
+  }
+}
+
 void Crossing::ReduceAlongRow() {
   const size_t bytes = op_->block_bytes, last = members_.size() - 1, piece = PieceBytes(bytes, 2 * last);
   const size_t count = (bytes + piece - 1) / piece;
@@ -208,7 +240,9 @@ void Crossing::Expect(std::span<const Hop> hops, size_t bytes, size_t piece_byte
   passed_on_ = 0;
   for (size_t at = 0; at < bytes; at += piece_bytes) {
     for (const Hop& hop : hops) {
-      Piece& piece = pieces_.emplace_back(Piece{hop.data + at, std::min(piece_bytes, bytes - at), hop.to});
+      const size_t end = std::min(bytes, hop.most_bytes);
+      if (at >= end) continue;
+      Piece& piece = pieces_.emplace_back(Piece{hop.data + at, std::min(piece_bytes, end - at), hop.to});
       if (hop.from != kNobody) piece.arrival = Post(network_.irecv, piece.data, piece.bytes, hop.from, kBlocks);
     }
   }

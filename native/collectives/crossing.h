@@ -4,6 +4,7 @@
 // that visit all of a machine's members before they leave it, so that each enters a machine once. A sum travels along
 // the group's row, each member adding its own, which gives the bits that one machine gives; the last member sends it
 // back.
+// Where no two members share a machine, or all do, each adds up one share of the tensor instead, in the same order.
 #pragma once
 
 #include <chrono>
@@ -35,6 +36,7 @@ class Crossing final : public Exchange {
     const std::byte* data;
     int64_t from, to;
     size_t distance = 0;  // from the source
+    size_t most_bytes = SIZE_MAX;
   };
   struct Piece {
     const std::byte* data;
@@ -48,12 +50,14 @@ class Crossing final : public Exchange {
 
   void Transfer();
   void ReduceAlongRow();
+  void ReduceInShares();
   void Gather(std::byte* blocks);
   void AllToAll(std::byte* blocks);
   // Everyone's `bytes`, in the order of `group`. For little data.
   std::vector<const std::byte*> Pool(std::span<const uint32_t> group, const void* ours, size_t bytes);
   Hop HopFrom(uint32_t source, const std::byte* data);
 
+  // Hops are taken in order, so those that wait for nothing come first.
   void Expect(std::span<const Hop> hops, size_t bytes, size_t piece_bytes);
   // Passes on those of the first `limit` pieces that have arrived.
   void PassOn(size_t limit);

@@ -60,6 +60,7 @@ def finish(process, status=0):
 
 EVERY_COLLECTIVE = """
 GROUPS = [[range(8)], [[7, 0, 4, 2], [1, 3, 6, 5]], [[0, 7], [1, 2], [3, 4], [6, 5]], [[i] for i in range(8)]]
+GROUPS.append([[3, 1, 0, 2], [4, 5, 6, 7]])
 def inputs(shape, dtype):
     rng = np.random.default_rng(shape)
     if np.dtype(dtype).kind in "iu":
@@ -75,6 +76,7 @@ def same(result, expected):
 SUMS = [(np.float32, "sum"), (np.float16, "sum"), (ml_dtypes.bfloat16, "mean"), (np.float64, "mean"),
         (np.int32, "mean"), (np.uint32, "sum"), (np.int64, "max")]
 sums = [(inputs((size,), dtype), reduction) for dtype, reduction in SUMS for size in (0, 3, 40_001)]
+sums.append((inputs((300_001,), np.float32), "sum"))
 blocks = [inputs(shape, np.int32) for shape in ((8, 1), (24, 1001))]
 def check():
     me = replica_id()

@@ -180,10 +180,13 @@ class Heartbeat:
                 deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
             self._thread.join(self._interval)
         self._is_stopping = True
+        if isinstance(self._link, Client):
+            self._link.close()  # before the server does, which gRPC would log
         return bool(self._news.get("is_over"))
 
     def close(self) -> None:
         with contextlib.suppress(RuntimeError):  # stopping a server takes a thread
-            self._link.close()
+            if isinstance(self._link, Server):
+                self._link.close(self._interval)
         if self._news["has_failure"] and self._news["first_to_exit"] != self._host:
             time.sleep(_HEAD_START_SECONDS)  # so that the launcher sees the first failure first

@@ -10,6 +10,7 @@ namespace tfrt::cpu {
 
 constexpr int kMaxRank = 8, kMaxInputs = 12, kMaxInstructions = 32, kMaxRegisters = 24;
 constexpr int kTileRows = 6, kMaxRowPointers = 4096, kMaxBlock = 1280, kMaxRunTaps = 7, kMaxWinogradTiles = 32;
+constexpr int kMaxAttentionRows = 24;
 
 enum class Opcode : int64_t {
   kClamp,
@@ -86,6 +87,14 @@ struct WindowParameters {
   Axis height, width;
   int64_t channels, task_rows;
   Unary activation;
+};
+
+struct BandsParameters {
+  ConvParameters before;
+  WindowParameters window;
+  ConvParameters after;
+  int64_t bands;
+  Scratch scratch;
 };
 
 struct Instruction {

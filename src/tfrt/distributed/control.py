@@ -147,7 +147,7 @@ class Worker:
                 reply = self._send("Step", header, left + _REPLY_SECONDS, wait_for_master=self._step == 0)
             except ConnectionFailure as failure:
                 if failure.code == Code.DEADLINE_EXCEEDED:
-                    cause = self._probe()
+                    cause = f" ({failure.message})"
                     break
                 if self._step or failure.code not in (Code.UNAVAILABLE, Code.CANCELLED):
                     raise Error(failure.message, failure.code) from None
@@ -158,14 +158,6 @@ class Worker:
             time.sleep(_POLL_SECONDS)
         attendance = f"host {self._placement.host_id} arrived, and host 0, at {self._placement.master}, did not"
         raise Error(f"the pod did not start within {self._timeout:g} s: {attendance}{cause}", Code.DEADLINE_EXCEEDED)
-
-    def _probe(self) -> str:
-        """A call that waits for its peer does not say why it could not connect."""
-        try:
-            self._send("Step", {"step": -1}, _POLL_SECONDS, wait_for_master=False)
-        except Error as failure:
-            return f" ({failure.message})"
-        return ""
 
     def fail(self, error: Error) -> None:
         if not self._master_knows:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import contextlib
 import math
 import os
-import queue
 import signal
 import threading
 import time
@@ -14,7 +12,6 @@ from collections.abc import Callable
 from typing import Any
 
 from tfrt import _native
-from tfrt.distributed.core_threads import Job, work_on
 from tfrt.distributed.credentials import Credentials
 from tfrt.distributed.placement import GRACE_SECONDS, Placement
 from tfrt.distributed.rpc import Client, Message, Server
@@ -26,7 +23,6 @@ TIMEOUT, DEFAULT_TIMEOUT, _LEAST_TIMEOUT = "TFRT_HEARTBEAT_TIMEOUT", 30, 2
 _SERVICE = "tfrt.Heartbeats"
 _LEAST_INTERVAL = 0.2
 _MOST_BEATS_A_SECOND = 1000  # of all hosts together
-_SERVING_THREADS = 4
 _HEAD_START_SECONDS = 0.5
 
 
@@ -40,22 +36,6 @@ def heartbeat_timeout() -> float:
 
 def _text(value: object) -> object:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
-class _LastingServer(Server):
-    """It answers during exit too, when Python's own thread pools take no more work."""
-
-    def __init__(self, address: str, credentials: Credentials, board: Board) -> None:
-        methods = {"Beat": lambda request, _: Message(board.hear(request.header)), "Hold": lambda *_: Message()}
-        super().__init__(address, credentials, _SERVICE, methods, threads=1, share_port=True)
-        self._jobs = queue.SimpleQueue[Job | None]()
-        for _ in range(_SERVING_THREADS):
-            threading.Thread(target=work_on, args=[self._jobs], name=_SERVICE, daemon=True).start()
-        self._threads.submit = self._submit  # type: ignore[method-assign, assignment]
-
-    def _submit(self, call: Callable[..., Any], *arguments: Any) -> concurrent.futures.Future[Any]:
-        self._jobs.put((lambda: call(*arguments), future := concurrent.futures.Future[Any]()))
-        return future
 
 
 class _Watched:
@@ -96,8 +76,9 @@ class Heartbeat:
             # gRPC starts a thread for a channel's only call, which Python 3.12 refuses during exit. This is never read.
             self._open_call = self._link.start("Hold", Message(), None, wait_for_peer=True)
         else:
-            self._board = Board(placement.num_hosts, timeout)
-            self._link = _LastingServer(address, credentials, self._board)
+            board = self._board = Board(placement.num_hosts, timeout)
+            methods = {"Beat": lambda request, _: Message(board.hear(request.header)), "Hold": lambda *_: Message()}
+            self._link = Server(address, credentials, _SERVICE, methods, threads=1, share_port=True)
         self._thread = threading.Thread(target=self._run, name="tfrt heartbeat", daemon=True)
         self._thread.start()
 

@@ -79,6 +79,9 @@ class Heartbeat:
             board = self._board = Board(placement.num_hosts, timeout)
             methods = {"Beat": lambda request, _: Message(board.hear(request.header)), "Hold": lambda *_: Message()}
             self._link = Server(address, credentials, _SERVICE, methods, threads=1, share_port=True)
+            # The server's thread starts with its first call, which likewise must come before exit.
+            with contextlib.closing(Client(address, credentials, _SERVICE, "host 0")) as client:
+                client.call("Hold", Message(), timeout)
         self._thread = threading.Thread(target=self._run, name="tfrt heartbeat", daemon=True)
         self._thread.start()
 

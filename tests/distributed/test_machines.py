@@ -60,6 +60,7 @@ def finish(process, status=0):
 
 EVERY_COLLECTIVE = """
 GROUPS = [[range(8)], [[7, 0, 4, 2], [1, 3, 6, 5]], [[0, 7], [1, 2], [3, 4], [6, 5]], [[i] for i in range(8)]]
+GROUPS.append([[3, 1, 0, 2], [4, 5, 6, 7]])
 def inputs(shape, dtype):
     rng = np.random.default_rng(shape)
     if np.dtype(dtype).kind in "iu":
@@ -75,6 +76,7 @@ def same(result, expected):
 SUMS = [(np.float32, "sum"), (np.float16, "sum"), (ml_dtypes.bfloat16, "mean"), (np.float64, "mean"),
         (np.int32, "mean"), (np.uint32, "sum"), (np.int64, "max")]
 sums = [(inputs((size,), dtype), reduction) for dtype, reduction in SUMS for size in (0, 3, 40_001)]
+sums.append((inputs((300_001,), np.float32), "sum"))
 blocks = [inputs(shape, np.int32) for shape in ((8, 1), (24, 1001))]
 def check():
     me = replica_id()
@@ -186,7 +188,7 @@ def test_a_lost_host_ends_the_job_and_is_named(machines, script, fault, status, 
 
 def test_under_mpiexec_hosts_share_memory_and_a_secret_and_their_children_are_no_hosts(script):
     text = """
-import glob, subprocess
+import atexit, subprocess, threading
 for _ in range(2):
     pod = initialize()
 assert "tfrt-pod" in open("/proc/self/maps").read()
@@ -194,6 +196,9 @@ secret = system.placement.secret.encode()
 for process in (os.getpid(), os.getppid()):
     assert len(secret) == 64 and secret not in open(f"/proc/{process}/cmdline", "rb").read()
 totals = pod.run(lambda: int(all_reduce(replica_id())))
+def refuse(_):
+    raise RuntimeError("as Python 3.12 does, no thread may start during exit")
+atexit.register(setattr, threading.Thread, "start", refuse)
 if host:
     child = "import tfrt; print(tfrt.distributed.initialize().num_hosts)"
     print(totals, int(subprocess.check_output([sys.executable, "-c", child])))

@@ -37,10 +37,12 @@ struct AttentionHead {
   [[gnu::flatten]] void Exponentiate(int64_t count, float* reciprocals) const {
     const float factor = 1.44269504f * (ScalesExponents() ? p.scale : 1);
     const int64_t length = p.keys, stride = p.score_stride;
+    // A power of two that keeps a row's sum below one, so that the weighted sums cannot overflow.
+    const float shrink = 1.f / float(uint64_t(1) << (64 - __builtin_clzll(length)));
     for (int64_t r = 0; r < count; ++r) reciprocals[r] = ReduceRow<LargestOf>(scores + r * stride, length);
     for (int64_t r = 0; r < count; ++r) {
       float* const row = scores + r * stride;
-      MapRow(row, row, length, [=, top = reciprocals[r]](Vec x) { return Exp2((x - top) * factor); });
+      MapRow(row, row, length, [=, top = reciprocals[r]](Vec x) { return Exp2((x - top) * factor) * shrink; });
     }
     for (int64_t r = 0; r < count; ++r) reciprocals[r] = 1 / ReduceRow<SumOf>(scores + r * stride, length);
   }

@@ -100,6 +100,11 @@ def test_attention_in_any_layout(data, batch, mask_dtype):
     check("_Attention", *inputs, equation=f"{','.join(terms)}->{scores}s->{result}", scale=0.125, fill=-1e9)
 
 
+def test_attention_to_huge_values_does_not_overflow():
+    values = np.full((128, 4), 1e37, np.float32)
+    check("_Attention", randoms(2, 3) / 100, randoms(128, 3), values, equation="th,sh,sd->ts->td")
+
+
 def test_attention_to_nothing_is_nan_as_in_softmax():
     mask = np.array([[True, False], [False, False]])
     check("_Attention", randoms(2, 3), randoms(2, 3), randoms(2, 4), mask, equation="th,sh,sd->ts->td", fill=-np.inf)

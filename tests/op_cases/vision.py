@@ -116,6 +116,7 @@ ACCEPTED = [
     case("ResizeBilinear", BYTES, i([6, 5])),
     *(case("L2Loss", f(3, 5, dtype=dtype)) for dtype in FLOATS),
     case("L2Loss", f(0)),
+    case("L2Loss", r([1.6e19, 1.6e19])),
     case("LRN", IMAGE),
     case("LRN", f(0, 2, 2, 3)),
     case("MaxPool", IMAGE.astype(np.float64), **ACROSS_CHANNELS),

@@ -52,4 +52,4 @@ def sparse_cross_entropy(features: Array, labels: Array) -> tuple[Array, Array]:
 
 @op("L2Loss", lambda t: Meta(t.dtype, ()), kinds="f", widens=True)
 def l2_loss(t: Array) -> Array:
-    return np.asarray(np.square(t).sum() / 2)
+    return np.asarray((np.square(t) / 2).sum())

@@ -68,11 +68,9 @@ def _bias_gradient(plan: PlanBuilder, result: Meta, gradients: View, *, data_for
 
 @planner("L2Loss")
 def _l2_loss(plan: PlanBuilder, result: Meta, t: View) -> View:
-    squares = run_program(plan, t, [t], program=((b"Square", (0,), 0.0),))
-    total = _reduce_axes(Opcode.ADD, False, plan, result, squares, range(t.rank))
-    return run_program(
-        plan, result, [total, plan.constant(np.array(0.5, np.float32))], program=((b"Mul", (0, 1), 0.0),)
-    )
+    half = plan.constant(np.array(0.5, np.float32))
+    terms = run_program(plan, t, [t, half], program=((b"Square", (0,), 0.0), (b"Mul", (2, 1), 0.0)))
+    return _reduce_axes(Opcode.ADD, False, plan, result, terms, range(t.rank))
 
 
 def _softmax(logarithm: bool, plan: PlanBuilder, result: Meta, logits: View) -> View:

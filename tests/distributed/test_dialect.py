@@ -195,3 +195,17 @@ def test_an_id_that_nothing_produces_and_a_key_in_use(tmp_path):
     client.send(task, "key", Message()).result()
     with pytest.raises(tfrt.Error, match="has not been received yet"):
         client.send(task, "key", Message()).result()
+
+
+def test_only_running_the_dialect_needs_grpc():
+    script = """if True:
+        import sys, tfrt
+        from tfrt.ir.parser import parse_module
+        sys.modules["grpc"] = None
+        parse_module(sys.stdin.read(), "remote.mlir")
+        try:
+            tfrt.distributed.connect({"worker": ["127.0.0.1:0"]})
+        except tfrt.Error as error:
+            print(error)
+    """
+    assert b"pip install 'tfrt[distributed]'" in tool("python", "-c", script, stdin=TEXT.encode()).stdout

@@ -148,6 +148,8 @@ if host:
         time.sleep(0.01)
     print("stopped", warning_of(3))
     os.kill(master, signal.SIGCONT)
+    os.mkdir("resumed")
+wait_for("resumed")  # or the master could have closed its server before it was stopped
 pod = initialize()
 if host == 0:
     optimize = compiling.optimize

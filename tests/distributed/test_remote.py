@@ -16,10 +16,11 @@ from pathlib import Path
 import hypothesis
 import hypothesis.extra.numpy as arrays
 import hypothesis.strategies as st
+import machines
 import ml_dtypes
 import numpy as np
 import pytest
-from support import assert_same, eventually, program, randoms
+from support import assert_same, eventually, program, randoms, tool
 
 import tfrt
 from tfrt import raw_ops as ops
@@ -300,20 +301,98 @@ def test_pings_keep_a_context_and_silence_ends_it(workers):
         x = tfrt.constant(1, device="{FIRST}")
         time.sleep(2)
         print(int(x), flush=True)
-        y = tfrt.function(lambda x: tfrt.while_loop(lambda x: x > 0, lambda x: x * 1, [x])[0])(x)
+        forever = tfrt.function(lambda x: tfrt.while_loop(lambda x: x > 0, lambda x: x * 1, [x])[0])
+        tfrt.distributed.remote.device._MOST_UNFINISHED = 300
+        results = [forever(x) for _ in range(300)]  # more than the worker has threads
+        print(flush=True)
         try:
-            y.numpy()
+            results[0].numpy()
         except tfrt.Error as error:
             print(error)
     """
     with process("python", "-c", script) as client:
-        assert client.stdout.readline() == "1\n"
+        assert [client.stdout.readline() for _ in range(2)] == ["1\n", "\n"]
         eventually(lambda: is_busy(child))
         client.send_signal(signal.SIGSTOP)
         eventually(lambda: not is_busy(child))
         client.send_signal(signal.SIGCONT)
         assert "unused for 1.5 s" in client.stdout.read()
         assert client.wait() == 0
+
+
+BEHIND_A_CUT = f"""
+import contextlib, sys, tfrt
+def connect(timeout):
+    return tfrt.distributed.connect({{"worker": ["{machines.ADDRESSES[1]}:7000"]}}, timeout=timeout)
+@contextlib.contextmanager
+def printing():
+    try:
+        yield
+    except tfrt.Error as error:
+        print(error.code.name, error.message)
+connect(30), connect(1)
+x = tfrt.constant(1, device="{FIRST}")
+y = tfrt.function(lambda x: tfrt.while_loop(lambda x: x > 0, lambda x: x * 1, [x])[0])(x)
+print(int(x + 1), flush=True)
+sys.stdin.readline()
+with printing():
+    tfrt.constant(bytes(1 << 24), device="{FIRST}").numpy()
+with printing():
+    connect(0.2)
+"""
+
+
+def test_a_worker_on_another_machine_that_is_cut_off():
+    try:
+        network = machines.Machines()
+    except machines.Unavailable as reason:
+        pytest.skip(str(reason))
+    address, pipes = (
+        f"{machines.ADDRESSES[1]}:7000",
+        {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True},
+    )
+    serve = ["ip", "netns", "exec", network._names[1], Path(sys.executable).parent / "tfrt", "worker"]
+    serve += ["--listen", address, "--idle-timeout=1.5"]
+    with (
+        network,
+        subprocess.Popen(serve, **pipes) as child,
+        subprocess.Popen(network.command(sys.executable, "-c", BEHIND_A_CUT), **pipes) as client,
+    ):
+        try:
+            refused = subprocess.run(serve, env=os.environ | {"TFRT_SECRET": ""}, capture_output=True, timeout=30)
+            assert b"needs the job's secret" in refused.stderr
+            assert (address_of(child), client.stdout.readline()) == (address, "2\n")
+            eventually(lambda: is_busy(child))
+            network.cut()
+            peer, cause = f"/job:worker/task:0, at {address}", "it does not answer, so it may be stopped or cut off"
+            assert client.communicate("\n", timeout=30)[0].splitlines() == [
+                f"DEADLINE_EXCEEDED {peer}: it has not answered for 1 s",
+                f"UNAVAILABLE cannot connect within 0.2 s to {peer}: {cause}",
+            ]
+            eventually(lambda: not is_busy(child))
+            child.terminate()
+            assert (client.returncode, child.wait(30)) == (0, 0)
+        finally:
+            child.kill()
+            client.kill()
+
+
+def test_a_forked_child_is_refused_quietly_and_spoils_nothing(workers):
+    script = f"""if True:
+        import os, sys, tfrt
+        tfrt.distributed.connect({{"worker": {list(workers)}}})
+        x = tfrt.constant(1, device="{FIRST}")
+        print(int(x), flush=True)
+        if not os.fork():
+            try:
+                x.numpy()
+            except tfrt.Error as error:
+                sys.exit(print(error))
+        print(os.wait()[1], int(x + 1))
+    """
+    quiet = {name: value for name, value in os.environ.items() if name != "GRPC_VERBOSITY"}
+    done = tool("python", "-W", "ignore", "-c", script, env=quiet)
+    assert (done.stdout, done.stderr) == (b"1\na cluster cannot be used in a forked child\n0 2\n", b"")
 
 
 def test_secrets(workers, monkeypatch):
@@ -379,6 +458,8 @@ def test_several_clients(tmp_path):
         ({"1st": ["127.0.0.1:0"]}, {}, "a job's name"),
         ({"worker": []}, {}, "from 1 to 1024 tasks"),
         ({"worker": ["nowhere"]}, {}, "HOST:PORT"),
+        ({"worker": ["127.0.0.1\ud800:0"]}, {}, "HOST:PORT"),
+        ({"worker": ["127.0.0.1:0"]}, {"timeout": 10**400}, "timeout must be"),
         ({"worker": ["127.0.0.1:0"] * 2}, {}, "given twice"),
         ({"worker": ["127.0.0.1:0"]}, {"timeout": float("nan")}, "timeout must be"),
         ({"worker": ["127.0.0.1:0"]}, {"task": "/job:worker/task:1"}, "not a task with an address"),

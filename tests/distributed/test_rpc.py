@@ -1,3 +1,4 @@
+import contextlib
 import socket
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 import tfrt
 from tfrt.distributed.credentials import Credentials
 from tfrt.distributed.rpc import Client, Message, Server
+from tfrt.errors import Code
 
 
 @pytest.fixture
@@ -54,3 +56,14 @@ def test_the_secret_may_come_from_a_file_and_is_never_shown(tmp_path, monkeypatc
     credentials = Credentials.from_environment()
     assert credentials.admits(Credentials("sesame").token)
     assert "sesame" not in repr((credentials, credentials.token))
+
+
+def test_an_error_longer_than_a_header_keeps_its_code():
+    def fail(*_):
+        raise tfrt.Error("\U0001f600" * (1 << 21), Code.NOT_FOUND)
+
+    with contextlib.closing(Server("127.0.0.1:0", Credentials(), "test.Fail", {"Fail": fail})) as server:
+        client = Client(server.address, Credentials(), "test.Fail", "it")
+        with pytest.raises(tfrt.Error, match=r"^\U0001f600") as caught:
+            client.call("Fail", Message(), 20)
+    assert caught.value.code == Code.NOT_FOUND

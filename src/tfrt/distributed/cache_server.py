@@ -6,12 +6,14 @@ call waits for a compilation, so a few threads serve any number of hosts, and a 
 
 from __future__ import annotations
 
+import atexit
 import concurrent.futures
 import contextlib
 import os
 import re
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -21,9 +23,9 @@ from tfrt.compiler.cache.programs import Entry, ProgramCache
 from tfrt.compiler.cache.store import default_cache
 from tfrt.distributed.cache_client import PIECE_BYTES, SERVICE, State, fingerprint_of
 from tfrt.distributed.credentials import Credentials
-from tfrt.distributed.rpc import Message, Method, Server
+from tfrt.distributed.rpc import DaemonThreads, Message, Method, Server
 from tfrt.errors import Code, Error
-from tfrt.host.context import cpu_count
+from tfrt.host.context import cpu_count, default_host
 from tfrt.model.paths import Kind
 from tfrt.model.pod_lookup import PodLookup
 from tfrt.model.progress import Progress
@@ -34,6 +36,7 @@ _SILENT_SECONDS = 2.0  # after which a server that is stopping waits no more for
 _COMPILING_THREADS = 4
 _MOST_FETCHES = 1 << 14
 _open_servers: set[CacheServer] = set()
+_compiling_threads = weakref.WeakSet[DaemonThreads]()
 
 
 @dataclass(slots=True)
@@ -47,15 +50,16 @@ class _Fetch:
 
 class CacheServer:
     def __init__(self, address: str, credentials: Credentials, epoch: str, programs: ProgramCache) -> None:
-        self._epoch, self._programs = epoch, programs
+        self._epoch, self._programs, self._is_closed = epoch, programs, False
         self._lock, self._hashing = threading.RLock(), threading.Lock()
         self._fetches: dict[str, _Fetch] = {}  # by ticket, the longest silent first
         self._compilations: dict[tuple[bytes, str], concurrent.futures.Future[bool]] = {}
-        self._compilers = concurrent.futures.ThreadPoolExecutor(_COMPILING_THREADS, "tfrt compiler")
+        self._compilers = DaemonThreads(_COMPILING_THREADS, "tfrt compiler")
         methods = {"CompileIfAbsent": self._compile_if_absent, "GetTpuProgram": self._get, "Release": self._release}
         self._server = Server(address, credentials, SERVICE, {name: self._checked(m) for name, m in methods.items()})
         self.address = self._server.address
         _open_servers.add(self)
+        _compiling_threads.add(self._compilers)
 
     def _checked(self, method: Callable[[dict[str, Any]], Message]) -> Method:
         def serve(request: Message, _: object) -> Message:
@@ -100,6 +104,8 @@ class CacheServer:
         """False if this machine has neither the entry, nor the same files at the same path."""
         from tfrt.model.caching import Job, fingerprint
 
+        if self._is_closed:
+            return False
         cache = default_cache()
         if cache and (image := cache.get(key)):
             with contextlib.ExitStack() as holder:
@@ -161,7 +167,8 @@ class CacheServer:
                 time.sleep(0.01)
         finally:
             self._server.close(grace=min(_SILENT_SECONDS, max(deadline - time.monotonic(), 0)))
-            self._compilers.shutdown(wait=False, cancel_futures=True)
+            self._is_closed = True
+            self._compilers.shutdown(wait=False)
             for ticket in list(self._fetches):
                 self._end(ticket)
 
@@ -179,8 +186,10 @@ def _read_request(request: dict[str, Any]) -> tuple[str, bytes, Source]:
 def _close_all() -> None:
     for server in list(_open_servers):
         server.close()
+    for threads in list(_compiling_threads):
+        threads.shutdown()  # a compilation must not outlive the interpreter
 
 
-# By the time of `atexit`, thread pools refuse work, and a call that arrived then would end gRPC's own thread.
-threading._register_atexit(_close_all)  # type: ignore[attr-defined]
+default_host()  # so that it stops after the servers
+atexit.register(_close_all)
 os.register_at_fork(after_in_child=_open_servers.clear)

@@ -11,6 +11,7 @@ import contextlib
 import ipaddress
 import itertools
 import json
+import os
 import queue
 import socket
 import threading
@@ -21,16 +22,10 @@ from typing import Any
 from tfrt.distributed.credentials import SECRET, TLS_CERTIFICATE, TLS_KEY, Credentials
 from tfrt.errors import Code, Error, from_memory_error
 
-try:
-    import grpc
-except ImportError:
-    raise Error(
-        "calls between processes need gRPC: pip install 'tfrt[distributed]'", Code.FAILED_PRECONDITION
-    ) from None
-
 MAX_MESSAGE_BYTES = 1 << 36
 MAX_HEADER_BYTES = 1 << 21
 _CHUNK_BYTES = 1 << 20
+_LONGEST_ERROR = 1 << 16  # in characters, so that it fits in a header
 _PROBE_SECONDS = 0.2
 _TOKEN_KEY = "tfrt-token-bin"
 _LONG = "Long"  # ends the name of a method's twin for requests of several chunks, which costs the caller a thread
@@ -57,10 +52,28 @@ class Message:
 Method = Callable[[Message, Any], Message]
 
 
+def _grpc() -> Any:
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or it prints a notice at each fork
+    try:
+        import grpc
+    except ImportError:
+        advice = "pip install 'tfrt[distributed]'"
+        raise Error(f"calls between processes need gRPC: {advice}", Code.FAILED_PRECONDITION) from None
+    return grpc
+
+
+def error_fields(error: Error) -> list[Any]:
+    return [error.message[:_LONGEST_ERROR], error.code, None if error.location is None else str(error.location)]
+
+
+def read_error(fields: Sequence[Any]) -> Error:
+    return Error(str(fields[0]), Code(fields[1]), fields[2] and str(fields[2]))
+
+
 def _chunks(message: Message, error: Error | None = None) -> Iterator[bytes]:
     fields: dict[str, Any] = {"header": message.header, "sizes": [len(buffer) for buffer in message.buffers]}
     if error:
-        fields["error"] = [error.message, error.code, None if error.location is None else str(error.location)]
+        fields["error"] = error_fields(error)
     head = json.dumps(fields).encode() + b"\n"
     if len(head) > MAX_HEADER_BYTES:
         raise Error(f"a message's header may have {MAX_HEADER_BYTES} bytes, but has {len(head)}", Code.OUT_OF_RANGE)
@@ -83,7 +96,7 @@ def _assemble(chunks: Iterable[bytes]) -> tuple[Message, Error | None]:
     try:
         fields = json.loads(head)
         header, sizes = fields["header"], fields["sizes"]
-        error = Error(str(e[0]), Code(e[1]), e[2]) if (e := fields.get("error")) else None
+        error = read_error(fields["error"]) if "error" in fields else None
         is_sound = isinstance(header, dict) and all(type(size) is int and size >= 0 for size in sizes)
     except (ValueError, TypeError, LookupError, RecursionError):
         is_sound = False
@@ -104,7 +117,14 @@ def _assemble(chunks: Iterable[bytes]) -> tuple[Message, Error | None]:
 
 def split_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
-    if not host or not (port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 1 << 16):
+    if not (
+        host
+        and address.isascii()
+        and address.isprintable()
+        and port.isdigit()
+        and len(port) < 6
+        and int(port) < 1 << 16
+    ):
         raise Error(f"an address must be HOST:PORT, but is {address!r:.100}")
     return host, int(port)
 
@@ -117,8 +137,8 @@ def is_loopback(host: str) -> bool:
     return all(ipaddress.ip_address(entry[4][0]).is_loopback for entry in found)
 
 
-class _Threads(concurrent.futures.Executor):
-    """Daemons. The standard pool stops before `atexit`, while a process may still have calls to serve."""
+class DaemonThreads(concurrent.futures.Executor):
+    """The standard pool stops before `atexit`, while a process may still have calls to serve."""
 
     def __init__(self, limit: int, name: str) -> None:
         self._limit, self._name = limit, name
@@ -151,7 +171,7 @@ class _Threads(concurrent.futures.Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._work.put(None)
-        for thread in set(self._threads) - {threading.current_thread()}:
+        for thread in set(self._threads) - {threading.current_thread()} if wait else ():
             thread.join()
 
 
@@ -168,7 +188,7 @@ class Server:
         threads: int = 32,
         share_port: bool = False,
     ) -> None:
-        host, _ = split_address(address)
+        grpc, (host, _) = _grpc(), split_address(address)
         if not credentials.secret and not is_loopback(host):
             rule = "the service runs what it is sent, so beyond loopback it needs the job's secret"
             raise Error(f"cannot listen on {address}: {rule}; set {SECRET}", Code.FAILED_PRECONDITION)
@@ -179,10 +199,9 @@ class Server:
         for name, method in methods.items():
             handlers[name] = grpc.unary_stream_rpc_method_handler(self._handler(method, is_long=False))
             handlers[name + _LONG] = grpc.stream_stream_rpc_method_handler(self._handler(method, is_long=True))
-        pool: Any = _Threads(threads, service)
-        self._threads = pool
+        self._threads = DaemonThreads(threads, service)
         generic = grpc.method_handlers_generic_handler(service, handlers)
-        self._server = grpc.server(pool, [generic], options=[("grpc.so_reuseport", int(share_port))])
+        self._server = grpc.server(self._threads, [generic], options=[("grpc.so_reuseport", int(share_port))])
         try:
             if credentials.uses_tls:
                 tls = grpc.ssl_server_credentials([(credentials.key, credentials.certificate)])
@@ -199,7 +218,7 @@ class Server:
     def _handler(self, method: Method, is_long: bool) -> Callable[[Any, Any], Iterator[bytes]]:
         def serve(request: Any, context: Any) -> Iterator[bytes]:
             if not self._credentials.admits(dict(context.invocation_metadata()).get(_TOKEN_KEY, b"")):
-                context.abort(grpc.StatusCode.UNAUTHENTICATED, "the secret is not this job's")
+                context.abort(_grpc().StatusCode.UNAUTHENTICATED, "the secret is not this job's")
             try:
                 yield from _chunks(method(_assemble(request if is_long else [request])[0], context))
             except Error as error:
@@ -228,7 +247,7 @@ class Call:
     def result(self) -> Message:
         try:
             reply, error = _assemble(self._replies)
-        except grpc.RpcError as failure:
+        except _grpc().RpcError as failure:
             code = Code[failure.code().name]
             cause = self._find_cause() if self._find_cause and code == Code.DEADLINE_EXCEEDED else ""
             raise ConnectionFailure(f"{self._peer}: {failure.details()}{cause}", code) from None
@@ -250,7 +269,7 @@ class Client:
         self._service, self.peer = service, f"{name}, at {address}"
         self._metadata = ((_TOKEN_KEY, credentials.token),)
         target = f"dns:///{address}"  # so that no other scheme of gRPC's can be named
-        self._channel: Any
+        grpc = _grpc()
         if credentials.uses_tls:
             tls = grpc.ssl_channel_credentials(credentials.authority or credentials.certificate)
             self._channel = grpc.secure_channel(target, tls, _CHANNEL_OPTIONS)
@@ -276,8 +295,8 @@ class Client:
         with contextlib.suppress(ValueError):
             try:
                 self._channel.unary_unary(f"/{self._service}/Probe")(b"", timeout=_PROBE_SECONDS)
-            except grpc.RpcError as failure:
-                return f"; {failure.details()}" if failure.code() == grpc.StatusCode.UNAVAILABLE else ""
+            except _grpc().RpcError as failure:
+                return f"; {failure.details()}" if failure.code().name == "UNAVAILABLE" else ""
         return ""
 
     def call(self, method: str, request: Message, timeout: float | None, *, wait_for_peer: bool = False) -> Message:

@@ -37,10 +37,12 @@ def _ask(client: Client, method: str, header: dict[str, Any], deadline: float, t
             return client.call(method, Message(header), max(deadline - time.monotonic(), min(timeout, 1))).header
         except Error as error:
             problem = error.message if isinstance(error, ConnectionFailure) else f"{client.peer}: {error.message}"
-            if error.code not in (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED):
+            if error.code == Code.DEADLINE_EXCEEDED:
+                problem = f"{client.peer}: it does not answer, so it may be stopped or cut off"
+            elif error.code != Code.UNAVAILABLE:
                 raise Error(problem, error.code) from None
             if time.monotonic() >= deadline:
-                raise Error(f"cannot connect within {timeout:g} s to {problem}", error.code) from None
+                raise Error(f"cannot connect within {timeout:g} s to {problem}", Code.UNAVAILABLE) from None
         time.sleep(_RETRY_SECONDS)
 
 

@@ -29,7 +29,7 @@ def task_name(name: object) -> str:
 
 
 def checked_seconds(seconds: Any, what: str) -> float:
-    if not isinstance(seconds, numbers.Real) or not 0 < float(seconds) <= MAX_SECONDS:
+    if not isinstance(seconds, numbers.Real) or seconds <= 0 or not seconds <= MAX_SECONDS:
         raise Error(f"{what} must be a number of seconds above 0 and up to {MAX_SECONDS:g}, but is {seconds!r:.80}")
     return float(seconds)
 

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from tfrt import _native
 from tfrt.distributed.remote import wire
 from tfrt.distributed.remote.pending import Pending, copy_of
-from tfrt.distributed.rpc import Buffer, Client, Message
+from tfrt.distributed.rpc import Buffer, Client, Message, error_fields, read_error
 from tfrt.errors import Code, Error, from_memory_error
 
 SERVICE = "tfrt.Task"
@@ -87,7 +87,7 @@ class Link:
                 self._cancel(number, reason)
 
     def _cancel(self, number: int, reason: Error) -> None:
-        self.outbox.put(Message({"method": "Cancel", "cancelled": number, "reason": wire.error_fields(reason)}))
+        self.outbox.put(Message({"method": "Cancel", "cancelled": number, "reason": error_fields(reason)}))
         self._finish(number, reason)
 
     def _finish(self, number: int, outcome: Message | Error) -> None:
@@ -148,7 +148,7 @@ class Link:
         for reply in wire.unpack(batch):
             with wire.reading("a reply"):
                 error = reply.header.get("error")
-                self._finish(reply.header["number"], wire.read_error(error) if error else reply)
+                self._finish(reply.header["number"], read_error(error) if error else reply)
         if reason := batch.header.get("closed"):
             raise Error(f"{self._client.peer}: {reason}", Code.UNAVAILABLE)
 

@@ -42,7 +42,7 @@ class _Session:
 
     def answer(self, number: int, outcome: Message | Error) -> None:
         self.jobs.pop(number, None)
-        reply = Message({"error": wire.error_fields(outcome)}) if isinstance(outcome, Error) else outcome
+        reply = Message({"error": rpc.error_fields(outcome)}) if isinstance(outcome, Error) else outcome
         with self._changed:
             self._replies.append(Message(reply.header | {"number": number}, reply.buffers))
             self._changed.notify()
@@ -180,7 +180,9 @@ class TaskServer:
             if left > 0:
                 hosted.sweep = clock.set(left, lambda: self._sweep(id))
             else:
-                default_host().enqueue(lambda: self._drop(id, f"the context was unused for {self._idle_seconds:g} s"))
+                # Not on the host's threads, all of which the context's own calls may have taken.
+                reason = f"the context was unused for {self._idle_seconds:g} s"
+                threading.Thread(target=self._drop, args=(id, reason), name="tfrt sweep", daemon=True).start()
 
     def _drop(self, id: int, reason: str) -> None:
         if hosted := self._contexts.pop(id, None):
@@ -209,7 +211,7 @@ class TaskServer:
                     break
                 if message.header["method"] == "Cancel":
                     if cancelled := session.jobs.get(message.header["cancelled"]):
-                        cancelled.cancel(wire.read_error(message.header["reason"]))
+                        cancelled.cancel(rpc.read_error(message.header["reason"]))
                     continue
                 job = Job(hosted.context, self._facilities, caller, message)
                 if (number := message.header.get("number")) is not None:

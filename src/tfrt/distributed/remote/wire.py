@@ -45,14 +45,6 @@ def unpack(batch: Message) -> list[Message]:
         return [Message(dict(json.loads(bytes(group[0]))), group[1:]) for group in groups]
 
 
-def error_fields(error: Error) -> list[Any]:
-    return [error.message, error.code, None if error.location is None else str(error.location)]
-
-
-def read_error(fields: Sequence[Any]) -> Error:
-    return Error(str(fields[0]), Code(fields[1]), fields[2] and str(fields[2]))
-
-
 def meta_fields(meta: Meta) -> list[int]:
     return [meta.dtype.bef_code, *meta.shape]
 

@@ -8,6 +8,7 @@ import gc
 import importlib.machinery
 import os
 import sys
+import time
 import types
 from collections.abc import Sequence
 
@@ -19,11 +20,13 @@ from tfrt.errors import Error
 from tfrt.host.context import QueueType, create_host
 from tfrt.host.kernels import Environment
 from tfrt.host.loader import UnknownKernel, load_bef
+from tfrt.host.promises import unresolved_values
 from tfrt.host.trace_sinks import SINKS
 from tfrt.host.tracing import Level, drain, scope, tracing
 from tfrt.ir.diagnostics import Diagnostic, Expectations, unexpected
 from tfrt.ir.locations import UNKNOWN, FileLocation, Location
 
+_GRACE_SECONDS = 5
 # The flag's value -> the native allocator, and how it is announced.
 _ALLOCATORS = {
     "leak_check_allocator": ("profiled", "memory leak check allocator"),
@@ -186,6 +189,11 @@ def _run(function: BefFunction, loaded: _native.Function, request: _native.Reque
         complain(f"'{function.name}' failed: {results[0]}")
     results.clear()
     _native.quiesce(request)
+    # A reply that nothing uses may still be on its way from a task that the resources keep running.
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while unresolved_values() and time.monotonic() < deadline:
+        time.sleep(0.001)
+        _native.quiesce(request)
     request.resources.clear()
 
 

@@ -78,6 +78,7 @@ nb::object Map(const Column& column, Convert convert) {
 
 inline records::Bytes ViewOf(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
+void BindFraming(nb::module_& module);
 void BindText(nb::module_& module);
 
 }  // namespace tfrt::python

@@ -165,6 +165,7 @@ void BindRecords(nb::module_& module) {
   module.def("combine_hashes", CombineHashes, nb::arg(), nb::arg().none(), nb::arg());
   module.def("sum_rows", SumRows, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
   BindKeyIndex(module);
+  BindFraming(module);
   BindText(module);
 }
 

@@ -1,6 +1,8 @@
 // Columns of records as NumPy arrays and back. All of these need the GIL.
 #pragma once
 
+#include <optional>
+
 #include "bindings/python.h"
 #include "records/columns.h"
 
@@ -74,6 +76,14 @@ nb::object Map(const Column& column, Convert convert) {
   auto [array, data] = NewArray<decltype(convert(0))>(column.shape());
   for (size_t i = 0; i < column.size(); ++i) data[i] = convert(i);
   return array;
+}
+
+// Getting the GIL back can take milliseconds, which a small job is not worth.
+template <class Work>
+auto Unlocked(size_t bytes, Work work) {
+  std::optional<WithoutGil> released;
+  if (bytes >= 1 << 16) released.emplace();
+  return work();
 }
 
 inline records::Bytes ViewOf(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }

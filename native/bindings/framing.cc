@@ -1,22 +1,12 @@
 // Blocks of a file's bytes to records and back. The bytes are immutable, so the work needs no GIL.
 #include "records/framing.h"
 
-#include <optional>
-
 #include "bindings/columns.h"
 
 namespace tfrt::python {
 namespace {
 
 using namespace records;
-
-// Getting the GIL back can take milliseconds, which a small job is not worth.
-template <class Work>
-auto Unlocked(size_t bytes, Work work) {
-  std::optional<WithoutGil> released;
-  if (bytes >= 1 << 16) released.emplace();
-  return work();
-}
 
 template <class Frame>
 nb::tuple Framed(const nb::bytes& input, Frame frame) {

@@ -42,7 +42,11 @@ nb::list Found(const std::vector<Feature>& features, bool are_lists) {
 nb::list ParseExampleBatch(nb::handle serialized, nb::list wanted) {
   std::vector<Column> kept;
   std::vector<Feature> features = FeaturesOf(wanted, kept);
-  ParseExamples(kept.emplace_back(serialized).Strings(), features);
+  // A copy keeps the strings alive, whatever other threads do to the array.
+  const std::vector<Bytes> records = kept.emplace_back(serialized.attr("copy")()).Strings();
+  size_t bytes = 0;
+  for (const Bytes record : records) bytes += record.size();
+  Unlocked(bytes, [&] { ParseExamples(records, features); });
   return Found(features, false);
 }
 

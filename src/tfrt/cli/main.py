@@ -52,7 +52,10 @@ def commands() -> None:
 @commands.command()
 @_model
 @_call_options
-@click.option("--output", metavar="FILE", help="Also save the outputs, as .npz, .npy or .json.")
+@click.option("--output", metavar="FILE", help="Also save the outputs, as .npz, .npy or .json; of records, as .jsonl.")
+@click.option("--records", metavar="PATTERN", multiple=True, help="Score TFRecord files, such as 'x-*.tfrecord'.")
+@click.option("--batch-size", type=click.IntRange(1, 1 << 31), help="How many records to run at once; by default 64.")
+@click.option("--skip-corrupt", is_flag=True, help="Skip damaged records, and say how many there were.")
 def run(
     path: str,
     assignments: tuple[str, ...],
@@ -64,13 +67,33 @@ def run(
     fetches: tuple[str, ...],
     allow_files: tuple[str, ...],
     output: str | None,
+    records: tuple[str, ...],
+    batch_size: int | None,
+    skip_corrupt: bool,
 ) -> None:
-    """Run a model, or a .mlir or .bef program, and print a summary of its outputs."""
+    """Run a model, or a .mlir or .bef program, and print a summary of its outputs. Or score files of records."""
     from tfrt.cli import programs, summary
     from tfrt.cli.input_files import read_inputs
     from tfrt.model.loading import load
     from tfrt.model.model import choose_signature
 
+    if records:
+        from tfrt.cli import scoring
+
+        if assignments or bundle:
+            raise click.UsageError("--records gives all the inputs, so it cannot go with --input or --inputs.")
+        if output and not output.lower().endswith((".jsonl", ".ndjson")):
+            raise click.UsageError(f"With --records, --output must end in .jsonl, but is {output!r}.")
+        if programs.is_program(path):
+            raise Error(f"--records needs a model, but '{path}' is a host program")
+        names = scoring.find_files(records)
+        model = load(path, tags, fetches or None, threads, allow_files=allow_files)
+        signature = choose_signature(list(model.signatures), signature)
+        with _tracing(trace):
+            scoring.score(model, signature, names, batch_size, skip_corrupt, output)
+        return
+    if batch_size or skip_corrupt:
+        raise click.UsageError("--batch-size and --skip-corrupt need --records.")
     if programs.is_program(path):
         if bundle:
             raise Error("a program's arguments have no names; give them in order, with --input")

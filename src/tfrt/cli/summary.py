@@ -64,6 +64,13 @@ def _json_value(value: object) -> object:
     return [value.real, value.imag]
 
 
+def json_lines(outputs: Mapping[str, Array], count: int) -> bytes:
+    """An object for each of the outputs' rows."""
+    encode = json.JSONEncoder(default=_json_value, check_circular=False).encode
+    columns = {name: _widened(array).tolist() for name, array in outputs.items()}
+    return "".join([encode({name: rows[i] for name, rows in columns.items()}) + "\n" for i in range(count)]).encode()
+
+
 def save(outputs: Mapping[str, Array], path: str) -> None:
     suffix = os.path.splitext(path)[1].lower()
     if suffix not in (".npz", ".json", ".npy") or (suffix == ".npy" and len(outputs) != 1):

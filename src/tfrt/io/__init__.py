@@ -1,5 +1,24 @@
 """Record files and tf.Examples, with the names and meanings of tf.io."""
 
+from tfrt.io.examples import (
+    FixedLenFeature,
+    FixedLenSequenceFeature,
+    SparseTensor,
+    VarLenFeature,
+    parse_example,
+    parse_single_example,
+)
 from tfrt.io.paths import glob
+from tfrt.io.writer import TFRecordOptions, TFRecordWriter
 
-__all__ = ["glob"]
+__all__ = [
+    "FixedLenFeature",
+    "FixedLenSequenceFeature",
+    "SparseTensor",
+    "TFRecordOptions",
+    "TFRecordWriter",
+    "VarLenFeature",
+    "glob",
+    "parse_example",
+    "parse_single_example",
+]

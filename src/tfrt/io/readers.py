@@ -18,10 +18,11 @@ from tfrt.io.streams import Chunks, Damage
 
 # Of a line, and of a record that its file's size does not bound: one in a compressed file or a pipe.
 MAX_RECORD_BYTES = 1 << 28
+FRAME_BYTES = 16  # around each record
 
 _BLOCK_BYTES = 1 << 18
 _HEAD_BYTES = 1 << 16
-_HEADER_BYTES, _FOOTER_BYTES = 12, 4
+_HEADER_BYTES = 12
 _NOTHING = np.empty(0, object)
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -84,6 +85,13 @@ class BlockReader(abc.ABC):
     @property
     def dropped_bytes(self) -> int:
         return self._at.dropped_bytes
+
+    @property
+    def fraction_read(self) -> float:
+        """Roughly, for showing progress."""
+        if self._file is None or self._at.file_size <= 0:
+            return float(self._at.is_at_end)
+        return min(self._file.tell() / self._at.file_size, 1)
 
     def read(self) -> Array:
         """The next records, as a vector of `bytes` objects that is empty only at the end.
@@ -264,7 +272,7 @@ class RecordReader(BlockReader):
             self._seek_header(f"the length's checksum is wrong{doubt}")
             return
         length = int.from_bytes(self._buffer[:8], "little")
-        size = _HEADER_BYTES + length + _FOOTER_BYTES
+        size = length + FRAME_BYTES
         torn = f"the file ends inside the record, which claims {length} bytes"
         if len(self._buffer) >= size:
             self._refuse_unless_skipping("the data's checksum is wrong")

@@ -62,7 +62,7 @@ def inflated(chunks: Chunks, compression: str) -> Chunks:
                     pieces.append(inflater.decompress(data, _INFLATED_BYTES))
                     data, is_full = inflater.unconsumed_tail, len(pieces[-1]) == _INFLATED_BYTES
                     if inflater.eof:
-                        inflater, data, is_full = None, inflater.unused_data, False
+                        data, is_full, inflater = inflater.unused_data, False, None
                     if (size := size + len(pieces[-1])) >= _INFLATED_BYTES:
                         yield b"".join(pieces)
                         pieces, size = [], 0

@@ -39,6 +39,17 @@ DEFAULT_SIGNATURE = "serving_default"
 _WAIT = _native.Wait.FOR_RESULTS_OR_CANCELLATION
 _LARGEST_GUESSED_INPUT = 1 << 28
 _BYTES_WORTH_COLLECTING = 16 << 20
+_EXAMPLE_PARSERS = {
+    f"tf.Parse{kind}"
+    for kind in (
+        "Example",
+        "ExampleV2",
+        "SingleExample",
+        "SequenceExample",
+        "SequenceExampleV2",
+        "SingleSequenceExample",
+    )
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +70,9 @@ def choose_signature(names: Sequence[str], wanted: str | None) -> str:
 class _Runner:
     """Calls one signature."""
 
-    def __init__(self, model_name: str, name: str, spec: SignatureSpec, forms: Forms, writes_state: bool) -> None:
-        self.writes_state = writes_state
+    def __init__(self, model_name: str, name: str, spec: SignatureSpec, forms: Forms, function: Operation) -> None:
+        self.writes_state = _writes_state(function)
+        self.parses_examples = any(operation.name in _EXAMPLE_PARSERS for operation in function.walk())
         self.counts = counts_for(model_name, name)
         self._name = name
         self._spec = spec
@@ -167,7 +179,7 @@ class Model:
                 name,
                 spec,
                 Forms(functions[spec.function], specializer),
-                _writes_state(sources[spec.function]),
+                sources[spec.function],
             )
         if DEFAULT_SIGNATURE in self._runners or len(self._runners) == len(compiled.signatures) == 1:
             self._runners[None] = self._runners[choose_signature(list(compiled.signatures), None)]

@@ -27,7 +27,7 @@ class Progress:
     @contextlib.contextmanager
     def shown(self) -> Iterator[None]:
         try:
-            with repeating(self._draw, _REFRESH_SECONDS) if _is_watched() else contextlib.nullcontext():
+            with repeating(self._draw, _REFRESH_SECONDS) if is_watched() else contextlib.nullcontext():
                 yield
         finally:
             if self._is_visible:
@@ -42,7 +42,7 @@ class Progress:
             print(end=_ERASE_LINE + line[: width - 1], file=sys.stderr, flush=True)
 
 
-def _is_watched() -> bool:
+def is_watched() -> bool:
     try:
         return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
     except (AttributeError, ValueError):  # there is no standard error, or it is closed

@@ -1,0 +1,137 @@
+"""Running a model over TFRecord files, and writing a line of JSON for each record."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import BinaryIO
+
+import numpy as np
+
+from tfrt.cli import summary
+from tfrt.cli.record_inputs import RecordInputs, has_feature
+from tfrt.cli.tool import complain
+from tfrt.corert.meta import Array, Meta
+from tfrt.errors import Code, Error
+from tfrt.io import paths
+from tfrt.io.readers import RecordReader
+from tfrt.model.model import Model
+from tfrt.model.progress import is_watched
+
+DEFAULT_BATCH_SIZE = 64
+
+# The record, its file and its number there.
+Record = tuple[bytes, str, int]
+# Takes the number of files read, with a fraction, and that of records scored.
+Report = Callable[[float, int], None]
+
+
+def find_files(patterns: Sequence[str]) -> list[str]:
+    """In the order of the patterns, and each one's sorted. No file comes twice."""
+    found = []
+    for pattern in patterns:
+        if not (matches := paths.glob(pattern)):
+            raise Error(f"no file matches --records {pattern!r}", Code.NOT_FOUND)
+        found += matches
+    return list(dict.fromkeys(found))
+
+
+class _Files:
+    def __init__(self, names: Sequence[str], skip_corrupt: bool) -> None:
+        self._names, self._skips = names, skip_corrupt
+        self.progress = 0.0
+
+    def __iter__(self) -> Iterator[Record]:
+        for index, name in enumerate(self._names):
+            with RecordReader(name, "AUTO", skip_corrupt=self._skips) as reader:
+                while len(block := reader.read()):
+                    start, end = self.progress, index + reader.fraction_read
+                    first = reader.position(len(block))["record"]
+                    for done, record in enumerate(block.tolist()):
+                        self.progress = start + (end - start) * (done + 1) / len(block)
+                        yield record, name, first + done
+            if reader.dropped:
+                amount = f"{reader.dropped} damaged records or stretches, {reader.dropped_bytes} bytes in all"
+                complain(f"note: skipped in {name!r}: {amount}")
+
+
+class _Scorer:
+    def __init__(self, model: Model, signature: str) -> None:
+        self._model, self._signature = model, signature
+        self._parses_examples = model._runner(signature).parses_examples
+        self.inputs = RecordInputs(model.signatures[signature].inputs)
+
+    def prepare(self, first_record: bytes) -> None:
+        name = self.inputs.only_string
+        if name is None or (not self._parses_examples and has_feature(first_record, name, object)):
+            self.inputs.take_features(first_record)
+        elif not self._parses_examples:
+            complain(f"note: the first record has no string feature {name!r}, so the input is each whole record")
+
+    def lines(self, batch: Sequence[Record]) -> bytes:
+        """A batch that fails is halved, until its parts run or the record at fault is alone."""
+        records = [record for record, _, _ in batch]
+        records += records[-1:] * ((self.inputs.rows or 0) - len(records))
+        try:
+            outputs = self._model.run(self.inputs.of(np.array(records, object)), self._signature)
+        except Error as error:
+            if len(batch) == 1:
+                _, name, number = batch[0]
+                problem = str(error).replace("record 0: ", "", 1)
+                raise Error(f"cannot score '{name}': record {number}: {problem}", error.code) from None
+        else:
+            rows = {name: self._rows(name, array, len(records))[: len(batch)] for name, array in outputs.items()}
+            return summary.json_lines(rows, len(batch))
+        return self.lines(batch[: len(batch) // 2]) + self.lines(batch[len(batch) // 2 :])
+
+    def _rows(self, name: str, array: Array, count: int) -> Array:
+        if not self.inputs.is_batched:
+            return array[None]
+        declared = self._model.signatures[self._signature].outputs[name].shape
+        if array.shape[:1] != (count,) or (declared and declared[0] not in (None, self.inputs.rows)):
+            raise Error(f"output '{name}' must have a row for each record, but for {count} it is {Meta.of(array)}")
+        return array
+
+
+@contextlib.contextmanager
+def _progress_bar(file_count: int, is_wanted: bool) -> Iterator[Report]:
+    if not is_wanted:
+        yield lambda *_: None
+        return
+    from rich import console, progress
+
+    columns = "{task.fields[records]:,} records", progress.BarColumn(), progress.TaskProgressColumn()
+    with progress.Progress(
+        *columns,
+        progress.TimeRemainingColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task("", total=file_count, records=0)
+        yield lambda files, records: bar.update(task, completed=files, records=records)
+
+
+def score(
+    model: Model, signature: str, names: Sequence[str], batch_size: int | None, skip_corrupt: bool, output: str | None
+) -> None:
+    scorer, files, count = _Scorer(model, signature), _Files(names, skip_corrupt), 0
+    size = scorer.inputs.rows or batch_size or DEFAULT_BATCH_SIZE
+    if batch_size not in (None, size):
+        complain(f"note: the model's batch size is {size}, so that is used")
+    target: contextlib.AbstractContextManager[BinaryIO]
+    target = paths.replacing(output) if output else contextlib.nullcontext(sys.stdout.buffer)
+    records = iter(files)
+    with (
+        target as file,
+        _progress_bar(len(names), is_watched() and (bool(output) or not sys.stdout.isatty())) as report,
+    ):
+        while batch := list(itertools.islice(records, size)):
+            if not count:
+                scorer.prepare(batch[0][0])
+            file.write(scorer.lines(batch))
+            report(files.progress, count := count + len(batch))
+    if output:
+        print(f"wrote the outputs for {count:,} records to {summary.plain(output)}")

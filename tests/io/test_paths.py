@@ -79,6 +79,19 @@ def test_files_in_memory(tmp_path):
     assert code_of(RecordReader(f"{folder}/none").read) == Code.NOT_FOUND
 
 
+def test_a_failed_upload_leaves_the_old_file(monkeypatch):
+    memory, folder = fsspec.filesystem("memory"), f"memory://{uuid.uuid4()}"
+    memory.pipe(f"{folder}/x", b"old")
+
+    def break_off(_, remote):
+        remote.write(b"half")
+        raise ConnectionResetError("the peer went away")
+
+    monkeypatch.setattr("shutil.copyfileobj", break_off)
+    assert code_of(TFRecordWriter(f"{folder}/x").close) == Code.UNAVAILABLE
+    assert list(memory.cat(f"{folder}/*").values()) == [b"old"]
+
+
 @pytest.mark.parametrize(("manner", "compression"), [("ranges", ""), ("whole", ""), ("whole", "GZIP")])
 def test_a_web_servers_file_is_read_and_resumed(server, tmp_path, manner, compression):
     write_records(tmp_path / "x", RECORDS, compression)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import glob as local_glob
 import os
+import posixpath
 import re
 import shutil
 import stat
@@ -39,7 +40,7 @@ def translating(action: str) -> Iterator[None]:
     except (Error, MemoryError):
         raise
     except OSError as error:
-        if error.errno:
+        if error.errno and not isinstance(error, ConnectionError | TimeoutError) and not error.__cause__:
             raise from_os_error(error, action) from None
         # fsspec reports a server's refusal, or its silence, as a missing file with a cause.
         status = getattr(error.__cause__, "status", None if error.__cause__ else 404)
@@ -91,9 +92,21 @@ def replacing(path: str) -> Iterator[BinaryIO]:
         system, name = _file_system(path)
     with tempfile.TemporaryFile() as file:
         yield file
-        with translating(f"write '{path}'"), system.transaction, system.open(name, "wb") as remote:
+        with translating(f"write '{path}'"):
             file.seek(0)
+            _upload(file, system, name)
+
+
+def _upload(file: BinaryIO, system: Any, name: str) -> None:
+    partial = posixpath.join(posixpath.dirname(name), f".{os.urandom(8).hex()}.partial")
+    try:
+        with system.open(partial, "wb") as remote:
             shutil.copyfileobj(file, remote)
+        system.mv(partial, name)
+    except BaseException:
+        with contextlib.suppress(Exception):
+            system.rm_file(partial)
+        raise
 
 
 def glob(pattern: Path | Iterable[Path]) -> list[str]:

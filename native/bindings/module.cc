@@ -10,5 +10,6 @@ NB_MODULE(_native, module) {
   tfrt::python::BindHandles(module);
   tfrt::python::BindRawOps(module);
   tfrt::python::BindCollectives(module);
+  tfrt::python::BindShuffle(module);
   tfrt::python::BindRecords(module);
 }

@@ -84,6 +84,7 @@ void BindPlans(nb::module_& module);
 void BindHandles(nb::module_& module);
 void BindRawOps(nb::module_& module);
 void BindCollectives(nb::module_& module);
+void BindShuffle(nb::module_& module);
 void BindRecords(nb::module_& module);
 
 }  // namespace tfrt::python

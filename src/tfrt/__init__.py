@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tfrt.errors import Code, Error
 
 if TYPE_CHECKING:
-    from tfrt import distributed, extend, io, metrics, raw_ops, testing
+    from tfrt import data, distributed, extend, io, metrics, raw_ops, testing
     from tfrt.bef.btf import read_btf, write_btf
     from tfrt.corert.spec import TensorSpec
     from tfrt.eager.handle import TensorHandle, constant, from_dlpack
@@ -37,6 +37,7 @@ __all__ = [
     "Variable",
     "cond",
     "constant",
+    "data",
     "device",
     "distributed",
     "extend",
@@ -57,7 +58,7 @@ __all__ = [
 _IMPORTED_AT = time.time()  # the compilation cache distrusts code that has changed since
 
 # Imported on first use, so that the command-line tools and `import tfrt` start quickly.
-_SUBPACKAGES = ("distributed", "extend", "io", "metrics", "raw_ops", "testing")
+_SUBPACKAGES = ("data", "distributed", "extend", "io", "metrics", "raw_ops", "testing")
 _EXPORTS = {
     "bef.btf": ("read_btf", "write_btf"),
     "corert.spec": ("TensorSpec",),

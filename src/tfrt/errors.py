@@ -64,7 +64,7 @@ def _placeholder() -> Iterator[None]:
     yield
 
 
-def _detach_frames(first: BaseException | None) -> None:
+def detach_frames(first: BaseException | None) -> None:
     """Leaves the same text in each traceback, but no variables and no callers.
 
     Those could hold the error value itself, and the collector cannot see a cycle that runs through the runtime.
@@ -91,7 +91,7 @@ def _detach_frames(first: BaseException | None) -> None:
 
 def for_runtime(exception: BaseException) -> tuple[int, bytes, BaseException | None]:
     """The code, message and cause with which the native runtime carries an exception as a value."""
-    _detach_frames(exception.__cause__ if isinstance(exception, Error) else exception)
+    detach_frames(exception.__cause__ if isinstance(exception, Error) else exception)
     if isinstance(exception, Error):
         return int(exception.code), exception.message.encode(errors="backslashreplace"), exception.__cause__
     code = Code.RESOURCE_EXHAUSTED if isinstance(exception, MemoryError) else Code.UNKNOWN

@@ -38,7 +38,7 @@ def asset_files(model_folder: str, allowed_folders: Sequence[str]) -> list[str]:
     return [path for path in paths if any(is_within(path, folder) for folder in (model_folder, *allowed_folders))]
 
 
-def _permitted(request: _native.Request, path: bytes, verb: str) -> str:
+def permitted(request: _native.Request, path: bytes, verb: str) -> str:
     access, name = request.resources.get(RESOURCE_NAME), os.fsdecode(path)
     if access is not None and not access.allows(name):
         raise Error(
@@ -54,11 +54,11 @@ def read_file(request: _native.Request, path: bytes) -> bytes:
         for name in (path.removeprefix(b"assets/"), posixpath.basename(path)):
             if name in access.assets:
                 return bytes(access.assets[name])
-    return files.read_bytes(_permitted(request, path, "read"))
+    return files.read_bytes(permitted(request, path, "read"))
 
 
 def write_file(request: _native.Request, path: bytes, data: bytes) -> None:
-    name = _permitted(request, path, "write")
+    name = permitted(request, path, "write")
     if "\0" in name:
         raise Error(f"cannot write {name!r}: a path cannot hold a zero byte")
     with files.writing(name) as file:

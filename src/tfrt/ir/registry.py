@@ -12,8 +12,9 @@ from tfrt.ir.attributes import Attribute, FunctionTypeAttr
 from tfrt.ir.signatures import Signature, parse_signature
 
 # Given a kernel's operand types and result types, the type that each function or region of it must have.
-# Results of None accept any.
+# Results of None accept any, and SOME_TYPES stands for one or more types.
 CalleeRule = Callable[[Sequence[str], Sequence[str]], tuple[Sequence[str], Sequence[str] | None]]
+SOME_TYPES = "..."
 
 
 @dataclass(slots=True)
@@ -37,6 +38,9 @@ class Declaration:
             return None
         visible = [operands[i] for i in self.signature.visible(operands)]
         inputs, outputs = self.callee_rule(visible, results)
+        if SOME_TYPES in inputs:
+            at, count = inputs.index(SOME_TYPES), max(1, len(callee.inputs) - len(inputs) + 1)
+            inputs = (*inputs[:at], *["any"] * count, *inputs[at + 1 :])
         for side, wanted, found in (("arguments", inputs, callee.inputs), ("results", outputs, callee.results)):
             if wanted is not None and (
                 len(wanted) != len(found)
@@ -57,6 +61,7 @@ _LIBRARIES: dict[str, tuple[str, ...]] = {
     "tf": ("model",),
     "tf_sync": ("tf_sync",),
     "tfrt": ("scalar", "control_flow", "devices"),
+    "tfrt_data": (".data.kernels",),
     "tfrt_dht": ("dense",),
     "tfrt_dht_sync": ("dense",),
     "tfrt_dist": (".distributed.remote.kernels", ".distributed.remote.rings", ".distributed.remote.testing"),

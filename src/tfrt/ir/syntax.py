@@ -6,6 +6,7 @@ rest  ,rest       the repeated operands: separated by commas, or each after one
 typed-rest        the repeated operands as `%a : type, %b : type`
 :types            the types of the repeated operands, if there are any
 :loop-types       likewise, and they are the types of the results too
+:result-types     the types of the repeated results
 :function-type    `(types of the repeated operands) -> types of the repeated results`
 :type-lists       likewise, but a single result is in parentheses too
 :result-count     the number of repeated results
@@ -143,6 +144,14 @@ class _Types(Word):
         if self.text == ":loop-types" and types_of(sheet.rest) != types_of(sheet.rest_results):
             raise Unprintable
         return ": " + ", ".join(types_of(sheet.rest)) if sheet.rest else ""
+
+
+class _ResultTypes(Word):
+    def parse(self, parser: Parser, draft: Draft) -> None:
+        draft.result_types = parser.type_list() if parser.accept(":") else []
+
+    def print(self, sheet: Sheet) -> str:
+        return ": " + ", ".join(types_of(sheet.rest_results)) if sheet.rest_results else ""
 
 
 class _FunctionType(Word):
@@ -286,6 +295,7 @@ _WORDS: dict[str, type[Word]] = {
     "typed-rest": _TypedRest,
     ":types": _Types,
     ":loop-types": _Types,
+    ":result-types": _ResultTypes,
     ":function-type": _FunctionType,
     ":type-lists": _FunctionType,
     ":result-count": _ResultCount,

@@ -10,7 +10,7 @@ from tfrt.errors import Error
 from tfrt.ir.core import MAX_NESTING
 
 
-def flatten(nest: object) -> tuple[list[Any], Hashable]:
+def flatten(nest: object, leaf_types: tuple[type, ...] = ()) -> tuple[list[Any], Hashable]:
     """The leaves, and a layout from which `rebuild` makes the same nest. None is no leaf.
 
     The leaves of a dict come in the order of its sorted keys, whatever its own order.
@@ -18,7 +18,7 @@ def flatten(nest: object) -> tuple[list[Any], Hashable]:
     leaves: list[Any] = []
 
     def visit(node: Any, depth: int) -> Hashable:
-        if not isinstance(node, dict | list | tuple):
+        if not isinstance(node, dict | list | tuple) or type(node) in leaf_types:
             return None if node is None else leaves.append(node) or ...  # type: ignore[func-returns-value]
         if depth == MAX_NESTING:
             raise Error(f"tuples, lists and dicts may nest at most {MAX_NESTING} deep")

@@ -1,0 +1,166 @@
+"""Keeping a dataset's first complete pass, in memory or in a file, for the passes that follow."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tfrt.data import encoding
+from tfrt.data.cursor import Block, Cursor, Outcome, Recipe, Saved, Stage, State, damaged
+from tfrt.data.tasks import Scope
+from tfrt.errors import Code, Error, from_os_error
+
+if TYPE_CHECKING:
+    from io import FileIO
+
+
+class Memory:
+    blocks: list[Block] | None = None
+
+    def save(self) -> Saved:
+        return {"blocks": self.blocks}
+
+    def restore(self, state: State) -> None:
+        self.blocks = state.get("blocks", list | None) and state.items("blocks", Block)
+
+
+def open_memory(scope: Scope, state: State, source: Recipe, memory: Memory) -> Cursor:
+    replays = state.get("replays", bool, memory.blocks is not None)
+    return _Replay(state, memory) if replays else _Remember(scope, state, source, memory)
+
+
+def _lent(block: Block) -> Block:
+    """Views through which nothing can change what is kept."""
+
+    def view(value: object) -> object:
+        if isinstance(value, tuple):  # a sparse tensor
+            return type(value)(*map(view, value))
+        if isinstance(value, np.ndarray):
+            value = value.view()
+            value.flags.writeable = False
+        return value
+
+    columns = [list(map(view, column)) if type(column) is list else view(column) for column in block.columns]
+    return Block(block.layout, columns, block.rows)
+
+
+class _Remember(Stage):
+    """A pass with an error in it is not kept."""
+
+    def __init__(self, scope: Scope, state: State, source: Recipe, memory: Memory) -> None:
+        super().__init__(scope, state, source)
+        self._memory, self._kept = memory, Memory()
+        self._kept.blocks = []
+        if not state.is_fresh:
+            self._kept.restore(state)
+
+    async def produce(self) -> Outcome:
+        outcome = await self.input.read()
+        if isinstance(outcome, Error):
+            self._kept.blocks = None
+        elif outcome is not None and self._kept.blocks is not None:
+            self._kept.blocks.append(outcome := _lent(outcome))
+        elif outcome is None and self._memory.blocks is None:
+            self._memory.blocks = self._kept.blocks
+        return outcome
+
+    async def fields(self) -> Saved:
+        return await super().fields() | self._kept.save() | {"replays": False}
+
+
+class _Replay(Cursor):
+    def __init__(self, state: State, memory: Memory) -> None:
+        self._memory, self._index = memory, state.number("index")
+
+    async def produce(self) -> Outcome:
+        if (blocks := self._memory.blocks) is None:
+            raise damaged("a cache is being replayed, but has no elements")
+        self._index += 1
+        return blocks[self._index - 1] if self._index <= len(blocks) else None
+
+    async def fields(self) -> Saved:
+        return {"replays": True, "index": self._index}
+
+
+def open_file(scope: Scope, state: State, source: Recipe, path: str) -> Cursor:
+    return _Read(state, path) if not state.is_fresh or os.path.exists(path) else _Write(scope, state, source, path)
+
+
+class _Partial:
+    """A file that takes its name when it is complete, and is otherwise removed, though not by a forked child."""
+
+    _file: FileIO | None = None
+
+    def __init__(self, path: str) -> None:
+        self._path, self._name, self._process = path, f"{path}.{os.urandom(8).hex()}.partial", os.getpid()
+
+    def add(self, block: Block | None) -> None:
+        """None is the end."""
+        self._file = self._file or open(self._name, "xb", buffering=0)  # noqa: SIM115
+        data = memoryview(encoding.encode({"block": block}))
+        while data:
+            data = data[self._file.write(data) :]
+        if block is None:
+            os.fsync(self._file.fileno())
+            os.replace(self._name, self._path)
+
+    def __del__(self) -> None:
+        if self._file is not None and self._process == os.getpid():
+            self._file.close()
+            with contextlib.suppress(OSError):
+                os.unlink(self._name)
+
+
+class _Write(Stage):
+    def __init__(self, scope: Scope, state: State, source: Recipe, path: str) -> None:
+        super().__init__(scope, state, source)
+        self._path = path
+        self._partial: _Partial | None = _Partial(path)
+
+    async def produce(self) -> Outcome:
+        outcome = await self.input.read()
+        if isinstance(outcome, Error):
+            self._partial = None
+        elif self._partial:
+            try:
+                self._partial.add(outcome)
+            except OSError as error:
+                raise from_os_error(error, f"write '{self._path}'") from None
+        return outcome
+
+    async def fields(self) -> Saved:
+        problem = f"its cache '{self._path}' is still being written"
+        raise Error(f"cannot save the iterator: {problem}", Code.FAILED_PRECONDITION)
+
+
+class _Read(Cursor):
+    def __init__(self, state: State, path: str) -> None:
+        self._path, self._offset, self._has_failed = path, state.number("offset"), state.get("failed", bool, False)
+
+    async def produce(self) -> Outcome:
+        if self._has_failed:
+            return None
+        try:
+            block: Block | None = self._next_frame().get("block", Block | None)
+            return block
+        except OSError as error:
+            failure = from_os_error(error, f"read '{self._path}'")
+        except Error as error:
+            failure = Error(f"cannot read the cache '{self._path}' at offset {self._offset}: {error}", error.code)
+        self._has_failed = True
+        return failure
+
+    def _next_frame(self) -> State:
+        with open(self._path, "rb") as file:
+            file.seek(self._offset)
+            head = file.read(encoding.HEADER.size)
+            size = min(encoding.frame_size(head), os.fstat(file.fileno()).st_size - self._offset)
+            frame = encoding.decode(head + file.read(size - len(head)))
+        self._offset += size
+        return State(frame)
+
+    async def fields(self) -> Saved:
+        return {"offset": self._offset, "failed": self._has_failed}

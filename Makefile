@@ -46,6 +46,7 @@ bench: $(VENV)/extra-bench
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/tools.py
 	$(BIN)/python benchmarks/eager.py
+	$(BIN)/python benchmarks/data.py
 	$(BIN)/python benchmarks/all_reduce.py
 	$(BIN)/python benchmarks/machines.py
 

@@ -30,8 +30,9 @@ nb::object DrawSlots(nb::ndarray<int64_t, nb::ndim<1>, nb::c_contig> ring, size_
 
 void BindShuffle(nb::module_& module) {
   module.def("draw_slots", DrawSlots);
-  module.def("random_block",
-             [](uint64_t key, uint64_t stream, uint64_t number) { return records::RandomBlock({key, stream}, number); });
+  module.def("random_block", [](uint64_t key, uint64_t stream, uint64_t number) {
+    return records::RandomBlock({key, stream}, number);
+  });
 }
 
 }  // namespace tfrt::python

@@ -15,8 +15,8 @@ from tfrt.data.cursor import Block
 from tfrt.data.elements import entries_for
 from tfrt.data.tasks import Scope, as_outcome
 from tfrt.errors import Error
-from tfrt.model import structures
 from tfrt.io.examples import SparseTensor
+from tfrt.model import structures
 
 _Kind = tuple[np.dtype[Any], tuple[int, ...], bool]  # dtype, shape and whether it is sparse
 _STRING: _Kind = np.dtype(object), (), False
@@ -31,7 +31,9 @@ def _kind(value: Any) -> _Kind:
 def _kinds(columns: Sequence[Any]) -> list[_Kind]:
     found: dict[_Kind, None] = {}
     for column in columns:
-        found |= dict.fromkeys(map(_kind, column) if type(column) is list else [(column.dtype, column.shape[1:], False)])
+        found |= dict.fromkeys(
+            map(_kind, column) if type(column) is list else [(column.dtype, column.shape[1:], False)]
+        )
     return list(found)
 
 
@@ -65,7 +67,7 @@ def _pad(columns: Sequence[Any], padded_shape: Any, padding: Any) -> Any:
     if is_sparse:
         raise Error("is sparse, and cannot be padded")
     shape = _largest(kinds)
-    if (wanted := as_partial_shape([padded_shape] if np.isscalar(padded_shape) else padded_shape)) is not None:
+    if (wanted := as_partial_shape([padded_shape] if type(padded_shape) is int else padded_shape)) is not None:
         if len(wanted) != len(shape) or any(a is not None and a < b for a, b in zip(wanted, shape, strict=True)):
             raise Error(f"must fit the padded shape {shape_text(wanted)}, but needs {shape}")
         shape = [found if size is None else size for size, found in zip(wanted, shape, strict=True)]
@@ -79,7 +81,8 @@ def _pad(columns: Sequence[Any], padded_shape: Any, padding: Any) -> Any:
     except ValueError:
         raise Error(f"cannot be padded to {shape}, which is too large") from None
     for index, row in enumerate(rows):
-        batch[(index, *map(slice, _kind(row)[1]))] = row
+        corner: tuple[Any, ...] = index, *map(slice, _kind(row)[1])
+        batch[corner] = row
     return batch
 
 

@@ -12,6 +12,7 @@ from tfrt.data import encoding
 from tfrt.data.cursor import Block, Cursor, Outcome, Recipe, Saved, Stage, State, damaged
 from tfrt.data.tasks import Scope
 from tfrt.errors import Code, Error, from_os_error
+from tfrt.io.examples import SparseTensor
 
 if TYPE_CHECKING:
     from io import FileIO
@@ -36,8 +37,8 @@ def _lent(block: Block) -> Block:
     """Views through which nothing can change what is kept."""
 
     def view(value: object) -> object:
-        if isinstance(value, tuple):  # a sparse tensor
-            return type(value)(*map(view, value))
+        if isinstance(value, SparseTensor):
+            return SparseTensor(*map(view, value))
         if isinstance(value, np.ndarray):
             value = value.view()
             value.flags.writeable = False

@@ -29,6 +29,11 @@ class Block(NamedTuple):
         columns = [column[start:stop:step] for column in self.columns]
         return Block(self.layout, columns, len(range(start, stop, step)))
 
+    @property
+    def nbytes(self) -> int:
+        """Of the columns that are arrays."""
+        return sum(getattr(column, "nbytes", 0) for column in self.columns)
+
     def row(self, index: int = 0) -> list[Any]:
         return [column[index] for column in self.columns]
 
@@ -146,7 +151,7 @@ class Recipe:
     def __init__(
         self, label: str | Callable[[], str], make: Callable[..., Cursor], *arguments: Any, shared: Shared | None = None
     ) -> None:
-        self._label, self._make, self._arguments, self._shared = label, make, arguments, shared
+        self._label, self.make, self._arguments, self._shared = label, make, arguments, shared
         self._sources = [argument for argument in arguments if isinstance(argument, Recipe)]
         self._depth: int = 1 + max((source._depth for source in self._sources), default=0)
         if self._depth > MAX_STAGES:
@@ -156,7 +161,7 @@ class Recipe:
         if state.get("ended", bool):
             cursor = Cursor()
         else:
-            cursor = self._make(scope, state, *self._arguments)
+            cursor = self.make(scope, state, *self._arguments)
             cursor.held = state.get("held", Outcome)
         cursor.scope = scope
         return cursor

@@ -29,6 +29,8 @@ __all__ = ["AUTOTUNE", "Dataset", "Iterator", "TFRecordDataset", "TextLineDatase
 
 AUTOTUNE = -1
 
+_CHECKSUM_BYTES = 1 << 20  # at a time; saved states depend on it
+
 # How TensorFlow makes two seeds of one.
 _DEFAULT_KEY, _SEED_MODULUS = 87654321, (1 << 31) - 1
 
@@ -58,7 +60,11 @@ def _slices(stage: str, whole: Block | Error) -> Recipe:
 
     @functools.cache
     def label() -> str:
-        return f"{stage}({whole.rows} with checksum {google_crc32c.value(encoding.encode({'block': whole})):08x})"
+        checksum, step = 0, max(1, _CHECKSUM_BYTES * whole.rows // max(whole.nbytes, 1))
+        for start in range(0, whole.rows, step):
+            part = whole.part(start, min(start + step, whole.rows))
+            checksum = google_crc32c.extend(checksum, encoding.encode({"block": part})[encoding.HEADER.size :])
+        return f"{stage}({whole.rows} with checksum {checksum:08x})"
 
     return Recipe(label, sources.Slices, whole)
 
@@ -234,24 +240,28 @@ class Dataset:
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
         """None or -1 repeats until a pass has no elements."""
         passes = -1 if count is None else _integer("repeat: count", count)
+        if passes in (0, 1):
+            return self if passes else _NOTHING
         return self._then(f"repeat({passes})", stages.Repeat, passes)
 
     def skip(self, count: int, name: str | None = None) -> Dataset:
         """-1 skips everything."""
-        count = _integer("skip: count", count)
-        return self.take(0) if count < 0 else self._then(f"skip({count})", stages.Skip, count, False)
+        if (count := _integer("skip: count", count)) <= 0:
+            return _NOTHING if count else self
+        return self._then(f"skip({count})", stages.Skip, count, False)
 
     def take(self, count: int, name: str | None = None) -> Dataset:
         """-1 takes everything."""
-        count = _integer("take: count", count)
-        return self._then(f"take({count})", stages.Take, ALL if count < 0 else count)
+        if (count := _integer("take: count", count)) <= 0:
+            return self if count else _NOTHING
+        return self._then(f"take({count})", stages.Take, count)
 
     def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:
         """The elements whose position leaves the remainder `index`."""
         shards, index = _integer("shard: num_shards", num_shards, 1), _integer("shard: index", index, 0)
         if index >= shards:
             raise Error(f"shard: index must be less than num_shards, which is {shards}, but is {index}")
-        return self._then(f"shard({shards}, {index})", stages.Shard, index, shards)
+        return self._then(f"shard({shards}, {index})", stages.Shard, index, shards) if shards > 1 else self
 
     def interleave(
         self,
@@ -281,6 +291,9 @@ class Dataset:
         """Prepares that many elements in the background."""
         size = _tuned("prefetch: buffer_size", buffer_size, 0)
         return self._then("prefetch", Prefetch, Plan(size)) if size else self
+
+
+_NOTHING = Dataset.range(0)
 
 
 def _names(stage: str, listed: Iterable[Any]) -> Dataset:

@@ -15,8 +15,8 @@ from tfrt.data.cursor import Block
 from tfrt.data.stages import Callback
 from tfrt.data.tasks import Scope, as_outcome
 from tfrt.errors import Error
-from tfrt.model import structures
 from tfrt.io.examples import SparseTensor
+from tfrt.model import structures
 
 LEAF = ...  # the layout of an element that is one tensor
 

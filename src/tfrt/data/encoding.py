@@ -13,9 +13,9 @@ import numpy as np
 
 from tfrt import dtypes
 from tfrt.data.cursor import Block, Saved
+from tfrt.data.elements import checked_sparse
 from tfrt.errors import Code, Error
 from tfrt.io.examples import SparseTensor
-from tfrt.data.elements import checked_sparse
 
 HEADER = struct.Struct("<8sIIQQ")
 _MAGIC, _VERSION = b"TFRTDATA", 1

@@ -60,7 +60,7 @@ class Shuffle(Stage):
             return None
         count = self._size - self._window + 1
         if count < 1:
-            size = sum(getattr(column, "nbytes", 0) for column in self._columns)
+            size = Block(self._layout, self._columns, len(self._ring)).nbytes
             count = max(1, min(self._size, BLOCK_ROWS, _DRAINED_BYTES * len(self._ring) // max(size, 1)))
         queue = self._ring, self._first, self._size
         slots = _native.draw_slots(*queue, self._window, self._key, self._stream, self._drawn, count)

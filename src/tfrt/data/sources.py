@@ -41,8 +41,7 @@ class Range(Cursor):
 class Slices(Cursor):
     def __init__(self, scope: Scope, state: State, whole: Block) -> None:
         self._whole, self._index = whole, state.number("index", most=whole.rows)
-        size = sum(getattr(column, "nbytes", 0) for column in whole.columns)
-        self._step = max(1, min(BLOCK_ROWS, _BLOCK_BYTES * whole.rows // max(size, 1)))
+        self._step = max(1, min(BLOCK_ROWS, _BLOCK_BYTES * whole.rows // max(whole.nbytes, 1)))
 
     async def produce(self) -> Outcome:
         start, self._index = self._index, min(self._index + self._step, self._whole.rows)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfrt.data.cursor import Block, Cursor, Outcome, Recipe, Saved, Stage, State, damaged
+from tfrt.data.shuffle import Shuffle
 from tfrt.data.tasks import Scope, settled
 from tfrt.errors import Error
 
@@ -95,8 +96,9 @@ class Repeat(_Counting):
                 self._is_barren &= isinstance(outcome, Error)
                 return outcome
             self.left -= self._is_barren or not self._is_endless
-            # Also after the last pass, as in tf.data, where that uses up a shuffle's next seeds.
-            self.input, self._is_barren = self._source.open(self.scope), True
+            # tf.data opens a pass beyond the last, which uses up shuffles' seeds, unless its input is the shuffle.
+            if self.left or self._source.make is not Shuffle:
+                self.input, self._is_barren = self._source.open(self.scope), True
         return None
 
     async def fields(self) -> Saved:

@@ -16,18 +16,20 @@ def flatten(nest: object, leaf_types: tuple[type, ...] = ()) -> tuple[list[Any],
     The leaves of a dict come in the order of its sorted keys, whatever its own order.
     """
     leaves: list[Any] = []
+    return leaves, _flatten(nest, leaf_types, leaves, 0)
 
-    def visit(node: Any, depth: int) -> Hashable:
-        if not isinstance(node, dict | list | tuple) or type(node) in leaf_types:
-            return None if node is None else leaves.append(node) or ...  # type: ignore[func-returns-value]
-        if depth == MAX_NESTING:
-            raise Error(f"tuples, lists and dicts may nest at most {MAX_NESTING} deep")
-        if not isinstance(node, dict):
-            return type(node), None, tuple([visit(child, depth + 1) for child in node])
-        kind = collections.OrderedDict if isinstance(node, collections.OrderedDict) else dict
-        return kind, tuple(node), tuple([visit(node[key], depth + 1) for key in sorted(node, key=repr)])
 
-    return leaves, visit(nest, 0)
+def _flatten(node: Any, leaf_types: tuple[type, ...], leaves: list[Any], depth: int) -> Hashable:
+    # Not a closure, which would refer to itself and so keep the leaves until the collector runs.
+    if not isinstance(node, dict | list | tuple) or type(node) in leaf_types:
+        return None if node is None else leaves.append(node) or ...  # type: ignore[func-returns-value]
+    if depth == MAX_NESTING:
+        raise Error(f"tuples, lists and dicts may nest at most {MAX_NESTING} deep")
+    children = [node[key] for key in sorted(node, key=repr)] if isinstance(node, dict) else node
+    layouts = tuple([_flatten(child, leaf_types, leaves, depth + 1) for child in children])
+    if not isinstance(node, dict):
+        return type(node), None, layouts
+    return collections.OrderedDict if isinstance(node, collections.OrderedDict) else dict, tuple(node), layouts
 
 
 def rebuild(layout: Any, leaves: Iterable[Any]) -> Any:

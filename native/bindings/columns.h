@@ -1,6 +1,8 @@
 // Columns of records as NumPy arrays and back. All of these need the GIL.
 #pragma once
 
+#include <optional>
+
 #include "bindings/python.h"
 #include "records/columns.h"
 
@@ -76,8 +78,17 @@ nb::object Map(const Column& column, Convert convert) {
   return array;
 }
 
+// Getting the GIL back can take milliseconds, which a small job is not worth.
+template <class Work>
+auto Unlocked(size_t bytes, Work work) {
+  std::optional<WithoutGil> released;
+  if (bytes >= 1 << 16) released.emplace();
+  return work();
+}
+
 inline records::Bytes ViewOf(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
+void BindFraming(nb::module_& module);
 void BindText(nb::module_& module);
 
 }  // namespace tfrt::python

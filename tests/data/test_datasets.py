@@ -176,7 +176,7 @@ def test_a_slow_element_is_overtaken_if_order_does_not_matter(stage):
 def test_autotune_follows_the_cost_of_calls():
     def thread(n):
         if n >= 300:
-            time.sleep(0.002)
+            time.sleep(0.005)
         return n, threading.current_thread() is threading.main_thread()
 
     numbers, is_inline = zip(*Dataset.range(330).map(thread, AUTOTUNE), strict=True)

@@ -14,6 +14,7 @@ from tfrt.corert.spec import TensorSpec, shape_fits, shape_text
 from tfrt.data.cursor import Block
 from tfrt.data.stages import Callback
 from tfrt.data.tasks import Scope, as_outcome
+from tfrt.eager.handle import TensorHandle
 from tfrt.errors import Error
 from tfrt.io.examples import SparseTensor
 from tfrt.model import structures
@@ -35,6 +36,12 @@ def _component(value: Any, what: str) -> Any:
     """A copy, since its maker may write it again."""
     if type(value) is bytes or isinstance(value, np.number | np.bool_):
         return value
+    if type(value) is TensorHandle:
+        return value.numpy()[()]
+    if type(value) is int and -(1 << 31) <= value < 1 << 31:
+        return np.int32(value)
+    if type(value) is float and abs(value) < 1e38:
+        return np.float32(value)
     if type(value) is SparseTensor:
         return checked_sparse(value, what)
     if type(value) is np.ndarray and value.dtype.kind in "biufc" and value.dtype.isnative:
@@ -121,6 +128,8 @@ def mapped(result: object) -> Block:
 
 
 def verdict(result: Any) -> bool:
+    if type(result) in (bool, np.bool_):
+        return bool(result)
     with contextlib.suppress(ValueError):
         if (array := np.asarray(result)).dtype == bool and not array.ndim:
             return bool(array)

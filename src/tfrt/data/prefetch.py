@@ -14,8 +14,8 @@ from tfrt.data.stages import Callback
 from tfrt.data.tasks import Scope, Signal, as_outcome
 from tfrt.errors import Error
 
-# Handing a call to another thread and back costs about this much.
-_CHEAP_SECONDS = 150e-6
+# Handing a call and the GIL to another thread and back can cost nearly this much.
+_CHEAP_SECONDS = 500e-6
 
 
 @dataclass(frozen=True)
@@ -180,7 +180,7 @@ class _Timed:
     """A function, and a moving average of its time."""
 
     def __init__(self, function: Callback) -> None:
-        self._function, self.seconds = function, 4 * _CHEAP_SECONDS
+        self._function, self.seconds = function, 0.0
 
     async def __call__(self, scope: Scope, row: Block) -> Outcome:
         start = time.perf_counter()

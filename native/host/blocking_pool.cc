@@ -56,6 +56,8 @@ void BlockingPool::Work(Threads::iterator self) {
     urgent_ -= urgent_ > 0;
     lock.unlock();
     task();
+    // These threads are many, and free futures that others made, whose blocks they would never use.
+    ThreadState::Current().FreeBlocksIfOver(64 << 10);
     after_task_();
     lock.lock();
   }

@@ -54,7 +54,11 @@ ThreadState::ThreadState() {
   stack_floor_ = bottom + size - std::min<size_t>(size / 2, 4 << 20);
 }
 
-ThreadState::~ThreadState() {
+ThreadState::~ThreadState() { FreeBlocksIfOver(0); }
+
+void ThreadState::FreeBlocksIfOver(size_t bytes) {
+  if (steps_kept_ * kBlockStep <= bytes) return;
+  steps_kept_ = 0;
   for (void*& list : free_lists_) {
     while (list) ::operator delete(std::exchange(list, *static_cast<void**>(list)));
   }

@@ -21,6 +21,7 @@ struct ThreadState {
   // Small blocks, recycled by size. A block may be returned on any thread.
   void* TakeBlock(size_t bytes);
   void ReturnBlock(void* block, size_t bytes);
+  void FreeBlocksIfOver(size_t bytes);
 
   // Compute workers never block and never enter Python.
   bool is_compute_worker = false;

@@ -5,6 +5,7 @@ import pytest
 from support import execute, program
 
 import tfrt
+from tfrt.host import file_access
 
 D = "!tfrt_data.dataset"
 PRELUDE = f"""
@@ -165,3 +166,31 @@ def test_records(tmp_path):
 def test_bad_programs(tmp_path, step, message):
     with pytest.raises(tfrt.Error, match=message):
         reader(tmp_path, [step], "i64")()
+
+
+def test_tensors_with_numbers(tmp_path):
+    loaded = program(
+        tmp_path,
+        f"""func.func @label(%n: i64, %t: !t.tensor) -> (!t.tensor, i64) {{
+          tfrt.return %t, %n : !t.tensor, i64
+        }}
+        func.func @main(%a: !t.tensor, %b: !t.tensor, %n: i64) -> (!t.tensor, !t.tensor) {{
+          %c = tfrt.new.chain
+          %values = "tfrt_data.make_dataset_from_values.tensor"(%c, %a, %b) : (!tfrt.chain, !t.tensor, !t.tensor) -> {D}
+          %pairs = tfrt_data.map_dataset %values, %n : i64 {{function = @label}}
+          %batches = tfrt_data.batch_dataset.tensor_and_i64 %pairs, %n {{same_input_metadata = true}}
+          %it = tfrt_data.make_iterator %batches
+          %done, %x, %y = tfrt_data.iterator_get_next %it, %c : !t.tensor, !t.tensor
+          tfrt.return %x, %y : !t.tensor, !t.tensor
+        }}""",
+    )
+    assert [part.tolist() for part in loaded["main"]([0.5], [1.5], 3)] == [[[0.5], [1.5]], [3, 3]]
+
+
+def test_a_model_reads_only_the_records_that_it_may(tmp_path):
+    text = function("main", ["tfrt_data.tf_record_dataset %path"], "%path: !tfrt.string", D, f"tfrt.return %d1 : {D}")
+    main = program(tmp_path, text)["main"]
+    main._resources.setdefault(file_access.RESOURCE_NAME, file_access.FileAccess([str(tmp_path / "allowed")]))
+    assert main(str(tmp_path / "allowed" / "records"))
+    with pytest.raises(tfrt.Error, match="the model may not read"):
+        main(str(tmp_path / "records"))

@@ -19,7 +19,22 @@ def without_autograph(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(120))
 def test_random_pipelines(seed):
-    assert listed(random_pipeline(tfrt.data, seed)) == listed(random_pipeline(tf.data, seed))
+    ours, expected = random_pipeline(tfrt.data, seed), listed(random_pipeline(tf.data, seed))
+    assert listed(ours) == expected and ours.cardinality() in (len(expected), tfrt.data.UNKNOWN_CARDINALITY)
+
+
+@pytest.mark.parametrize("size", [0, 7, None])
+def test_cardinality(size):
+    def counts(data):
+        ds = data.Dataset.range(3).repeat() if size is None else data.Dataset.range(2 * size, 0, -2)
+        unknown = ds.filter(lambda n: n > 0)
+        made = [ds.batch(3), ds.batch(3, True), ds.padded_batch(2), ds.skip(2), ds.skip(9), ds.take(5), ds.take(9)]
+        made += [ds.repeat(), ds.repeat(3), ds.shard(3, 0), ds.shard(3, 2), unknown.take(2), unknown.batch(2)]
+        made += [data.Dataset.zip(ds, other) for other in (ds, unknown, data.Dataset.from_tensor_slices([1, 2]))]
+        made += [ds.map(abs).map(abs, 2).shuffle(2).cache().prefetch(1), data.Dataset.from_tensors([1, 2])]
+        return [int(one.cardinality()) for one in made]
+
+    assert counts(tfrt.data) == counts(tf.data)
 
 
 def ragged(library):

@@ -34,6 +34,10 @@ def outcomes(dataset):
             return found
 
 
+def nested_without_end(_=None):
+    return Dataset.range(1).interleave(nested_without_end, 1, 1, 1)
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -59,11 +63,48 @@ def outcomes(dataset):
         (lambda ds: TFRecordDataset("x", "ZIP"), "compression_type"),
         (lambda ds: TFRecordDataset(ds), "a path must be text"),
         (lambda ds: [ds := ds.skip(1) for _ in range(100)], "at most 100 stages"),
+        (lambda ds: [ds := Dataset.zip(ds, ds) for _ in range(40)], "100000 in all"),
+        (lambda ds: nested_without_end(), "nest at most 200 deep"),
+        (lambda ds: Dataset.from_generator(range, args=5), "args must be a sequence"),
+        (lambda ds: len(ds.repeat()), "is endless"),
     ],
 )
 def test_bad_pipelines(make, message):
     with pytest.raises(tfrt.Error, match=message):
         list(make(Dataset.range(5)))
+
+
+def test_lengths():
+    odd = Dataset.range(99).filter(lambda n: n % 2 == 1)
+    assert len(Dataset.range(99).batch(10)) == 10 and Dataset.range(0) and odd
+    assert Dataset.range(-(2**63), 2**63 - 1).cardinality() == tfrt.data.UNKNOWN_CARDINALITY
+    assert list(odd.shuffle(odd.cardinality(), seed=1)) == list(odd.shuffle(49, seed=1))
+
+
+def test_arguments_may_be_numpy_values():
+    rows = Dataset.from_generator(range, args=np.array([1, 3])).map(np.arange)
+    assert outcomes(rows.padded_batch(2, np.int64(3))) == [[[0, 0, 0], [0, 1, 0]]]
+
+
+@pytest.mark.parametrize("source", [Dataset.from_tensors, Dataset.from_tensor_slices])
+def test_nothing_changes_a_sparse_element(source):
+    with pytest.raises(ValueError, match="read-only"):
+        next(iter(source(tfrt.io.SparseTensor([[0, 0]], [1], [2, 2])))).values[0] = 9
+
+
+def test_calls_leave_threads_for_pipelines_of_their_own():
+    def first(n):
+        time.sleep(0.3)  # until every call has begun
+        return next(iter(Dataset.from_tensors(n).prefetch(1)))
+
+    assert list(Dataset.range(256).map(first, 256)) == list(range(256))
+
+
+def test_a_cache_file_is_not_replaced_under_its_reader(tmp_path):
+    ds = Dataset.range(9).shuffle(9, seed=1).map(int).cache(tmp_path / "kept")
+    late, kept, reader = iter(ds), list(ds), iter(ds)
+    first = next(reader)
+    assert list(late) != kept == [first, *reader] and os.listdir(tmp_path) == ["kept"]
 
 
 def test_the_deepest_pipeline_runs_and_is_saved():

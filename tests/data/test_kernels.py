@@ -135,6 +135,11 @@ def test_unordered_prefetch_gives_every_element(tmp_path):
     assert sorted(read() for _ in range(10)) == list(range(10))
 
 
+def test_the_deepest_pipeline_runs(tmp_path):
+    read = reader(tmp_path, [LATE] + ["tfrt_data.prefetch_dataset %, #1 {is_deterministic = false}"] * 98, "i64")
+    assert sorted(read() for _ in range(10)) == list(range(10))
+
+
 def test_records(tmp_path):
     with tfrt.io.TFRecordWriter(path := tmp_path / "records") as writer:
         writer.write(b"abc"), writer.write(b"")

@@ -104,6 +104,25 @@ def test_damaged_states_are_refused():
         iterator.restore(STATE[:8] + b"\2" + STATE[9:])
 
 
+def test_rows_without_data_are_bounded():
+    ds = Dataset.from_tensor_slices(np.zeros((9, 0))).shuffle(4)
+    next(iterator := iter(ds))
+    state = iterator.save()
+    assert len(list(restored(ds, state))) == 8
+    text = state[32:].replace(b'"rows":3', b'"rows":%d' % 2**40).replace(b"[3,0]", b"[%d,0]" % 2**40)
+    with pytest.raises(tfrt.Error, match="rows without data"):
+        restored(ds, state[:12] + struct.pack("<IQQ", google_crc32c.value(text), len(text), 0) + text)
+
+
+def test_a_generator_that_has_become_shorter_is_noticed():
+    items = [1, 2, 3]
+    iterator = iter(ds := Dataset.from_generator(lambda: items))
+    next(iterator), next(iterator)
+    del items[1:]
+    with pytest.raises(tfrt.Error, match="had yielded 2 elements when it was saved, but now has 1"):
+        next(restored(ds, iterator.save()))
+
+
 def test_wrong_fields_under_a_right_checksum_raise_only_our_errors():
     size = int.from_bytes(STATE[16:24], "little")
     rng, payload, refused = random.Random(0), STATE[32 + size :], 0

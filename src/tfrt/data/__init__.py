@@ -6,10 +6,25 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tfrt.data.dataset import AUTOTUNE, Dataset, TextLineDataset, TFRecordDataset
+    from tfrt.data.dataset import (
+        AUTOTUNE,
+        INFINITE_CARDINALITY,
+        UNKNOWN_CARDINALITY,
+        Dataset,
+        TextLineDataset,
+        TFRecordDataset,
+    )
     from tfrt.data.iterator import Iterator
 
-__all__ = ["AUTOTUNE", "Dataset", "Iterator", "TFRecordDataset", "TextLineDataset"]
+__all__ = [
+    "AUTOTUNE",
+    "INFINITE_CARDINALITY",
+    "UNKNOWN_CARDINALITY",
+    "Dataset",
+    "Iterator",
+    "TFRecordDataset",
+    "TextLineDataset",
+]
 
 if not TYPE_CHECKING:
     # The kernel registry imports this package for its kernels, which should not cost the rest of it.

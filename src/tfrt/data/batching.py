@@ -67,7 +67,8 @@ def _pad(columns: Sequence[Any], padded_shape: Any, padding: Any) -> Any:
     if is_sparse:
         raise Error("is sparse, and cannot be padded")
     shape = _largest(kinds)
-    if (wanted := as_partial_shape([padded_shape] if type(padded_shape) is int else padded_shape)) is not None:
+    is_size = isinstance(padded_shape, int | np.integer)
+    if (wanted := as_partial_shape([padded_shape] if is_size else padded_shape)) is not None:
         if len(wanted) != len(shape) or any(a is not None and a < b for a, b in zip(wanted, shape, strict=True)):
             raise Error(f"must fit the padded shape {shape_text(wanted)}, but needs {shape}")
         shape = [found if size is None else size for size, found in zip(wanted, shape, strict=True)]

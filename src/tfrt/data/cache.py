@@ -6,13 +6,11 @@ import contextlib
 import os
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from tfrt.data import encoding
 from tfrt.data.cursor import Block, Cursor, Outcome, Recipe, Saved, Stage, State, damaged
+from tfrt.data.elements import read_only
 from tfrt.data.tasks import Scope
 from tfrt.errors import Code, Error, from_os_error
-from tfrt.io.examples import SparseTensor
 
 if TYPE_CHECKING:
     from io import FileIO
@@ -33,21 +31,6 @@ def open_memory(scope: Scope, state: State, source: Recipe, memory: Memory) -> C
     return _Replay(state, memory) if replays else _Remember(scope, state, source, memory)
 
 
-def _lent(block: Block) -> Block:
-    """Views through which nothing can change what is kept."""
-
-    def view(value: object) -> object:
-        if isinstance(value, SparseTensor):
-            return SparseTensor(*map(view, value))
-        if isinstance(value, np.ndarray):
-            value = value.view()
-            value.flags.writeable = False
-        return value
-
-    columns = [list(map(view, column)) if type(column) is list else view(column) for column in block.columns]
-    return Block(block.layout, columns, block.rows)
-
-
 class _Remember(Stage):
     """A pass with an error in it is not kept."""
 
@@ -63,7 +46,7 @@ class _Remember(Stage):
         if isinstance(outcome, Error):
             self._kept.blocks = None
         elif outcome is not None and self._kept.blocks is not None:
-            self._kept.blocks.append(outcome := _lent(outcome))
+            self._kept.blocks.append(outcome := read_only(outcome))
         elif outcome is None and self._memory.blocks is None:
             self._memory.blocks = self._kept.blocks
         return outcome
@@ -104,7 +87,7 @@ class _Partial:
         data = memoryview(encoding.encode({"block": block}))
         while data:
             data = data[self._file.write(data) :]
-        if block is None:
+        if block is None and not os.path.exists(self._path):  # another pass that came first may be being read
             os.fsync(self._file.fileno())
             os.replace(self._name, self._path)
 

@@ -11,7 +11,7 @@ from tfrt.errors import Code, Error
 
 ALL = sys.maxsize
 BLOCK_ROWS = 1024
-MAX_STAGES = 100
+_MOST_DEPTH, _MOST_STAGES = 100, 100_000
 
 
 class Block(NamedTuple):
@@ -154,8 +154,10 @@ class Recipe:
         self._label, self.make, self._arguments, self._shared = label, make, arguments, shared
         self._sources = [argument for argument in arguments if isinstance(argument, Recipe)]
         self._depth: int = 1 + max((source._depth for source in self._sources), default=0)
-        if self._depth > MAX_STAGES:
-            raise Error(f"a pipeline may be at most {MAX_STAGES} stages deep", Code.RESOURCE_EXHAUSTED)
+        self._stages: int = 1 + sum(source._stages for source in self._sources)  # one that is used twice opens twice
+        if self._depth > _MOST_DEPTH or self._stages > _MOST_STAGES:
+            rule = f"a pipeline may be at most {_MOST_DEPTH} stages deep, and have {_MOST_STAGES} in all"
+            raise Error(f"{rule}, but this has {self._depth} and {self._stages}", Code.RESOURCE_EXHAUSTED)
 
     def open(self, scope: Scope, state: State = FRESH) -> Cursor:
         if state.get("ended", bool):

@@ -25,9 +25,18 @@ from tfrt.host.context import BLOCKING_THREADS, cpu_count
 from tfrt.io import paths, streams
 from tfrt.io.readers import BlockReader, LineReader, RecordReader
 
-__all__ = ["AUTOTUNE", "Dataset", "Iterator", "TFRecordDataset", "TextLineDataset"]
+__all__ = [
+    "AUTOTUNE",
+    "INFINITE_CARDINALITY",
+    "UNKNOWN_CARDINALITY",
+    "Dataset",
+    "Iterator",
+    "TFRecordDataset",
+    "TextLineDataset",
+]
 
 AUTOTUNE = -1
+INFINITE_CARDINALITY, UNKNOWN_CARDINALITY = -1, -2
 
 _CHECKSUM_BYTES = 1 << 20  # at a time; saved states depend on it
 
@@ -50,13 +59,14 @@ def _tuned(what: str, value: Any, least: int = 1) -> int:
 
 
 def _calls(what: str, value: Any) -> int:
-    """Zero for none. The pool has no more threads than this allows."""
-    return 0 if value is None else min(_tuned(what, value), BLOCKING_THREADS)
+    """Zero for none. Half the pool is left for what the calls wait for, such as a pipeline of their own."""
+    return 0 if value is None else min(_tuned(what, value), BLOCKING_THREADS // 2)
 
 
-def _slices(stage: str, whole: Block | Error) -> Recipe:
-    if isinstance(whole, Error):
-        raise whole
+def _slices(stage: str, block: Block | Error) -> Dataset:
+    if isinstance(block, Error):
+        raise block
+    whole = elements.read_only(block)
 
     @functools.cache
     def label() -> str:
@@ -66,7 +76,7 @@ def _slices(stage: str, whole: Block | Error) -> Recipe:
             checksum = google_crc32c.extend(checksum, encoding.encode({"block": part})[encoding.HEADER.size :])
         return f"{stage}({whole.rows} with checksum {checksum:08x})"
 
-    return Recipe(label, sources.Slices, whole)
+    return Dataset(Recipe(label, sources.Slices, whole), whole.rows)
 
 
 def _nested(layout: Any, inner: Iterable[Any]) -> Any:
@@ -83,19 +93,42 @@ def _recipe_of(result: object) -> Recipe:
     return result._recipe
 
 
+class _NoLength(Error, TypeError):
+    """`list` and progress bars go on without a length if they get a TypeError."""
+
+
 class Dataset:
     """An immutable recipe for a sequence of elements, which are NumPy values or tuples and dicts of them.
 
     `name` is accepted wherever tf.data has it, and has no effect.
     """
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, count: int = UNKNOWN_CARDINALITY) -> None:
         if not isinstance(recipe, Recipe):
             raise Error("a Dataset is made by one of its static methods, such as Dataset.from_tensor_slices")
-        self._recipe = recipe
+        self._recipe, self._count = recipe, count if count <= ALL else UNKNOWN_CARDINALITY
 
-    def _then(self, label: str, make: Callable[..., Any], *arguments: Any, **options: Any) -> Dataset:
-        return Dataset(Recipe(label, make, self._recipe, *arguments, **options))
+    def _then(
+        self, label: str, make: Any, *arguments: Any, count: int = UNKNOWN_CARDINALITY, **options: Any
+    ) -> Dataset:
+        return Dataset(Recipe(label, make, self._recipe, *arguments, **options), count)
+
+    def _if_finite(self, count: int) -> int:
+        """For a stage whose output is endless or of unknown length when its input is."""
+        return self._count if self._count < 0 else max(count, 0)
+
+    def cardinality(self, name: str | None = None) -> int:
+        """How many elements there are if none fails, or INFINITE_CARDINALITY or UNKNOWN_CARDINALITY."""
+        return self._count
+
+    def __len__(self) -> int:
+        if self._count < 0:
+            reason = "is endless" if self._count == INFINITE_CARDINALITY else "has a length that only reading can tell"
+            raise _NoLength(f"len: the dataset {reason}")
+        return self._count
+
+    def __bool__(self) -> bool:
+        return True
 
     def __iter__(self) -> Iterator:
         return Iterator(self._recipe)
@@ -116,18 +149,19 @@ class Dataset:
         if dtype.kind not in "iuf":
             raise Error(f"range: output_type must be of integers or floats, but is {dtype}")
         numbers = builtins.range(*bounds)
-        return Dataset(Recipe(f"{numbers}[{dtype}]", sources.Range, numbers, dtype.numpy, LEAF))
+        count = max(0, -((numbers.start - numbers.stop) // numbers.step))  # `len` overflows
+        return Dataset(Recipe(f"{numbers}[{dtype}]", sources.Range, numbers, dtype.numpy, LEAF), count)
 
     @staticmethod
     def from_tensors(tensors: Any, name: str | None = None) -> Dataset:
         """One element, which is a copy."""
-        return Dataset(_slices("from_tensors", elements.frozen(elements.block_of(tensors, "from_tensors: a tensor"))))
+        return _slices("from_tensors", elements.block_of(tensors, "from_tensors: a tensor"))
 
     @staticmethod
     def from_tensor_slices(tensors: Any, name: str | None = None) -> Dataset:
         """The slices of a copy, along the first axis."""
-        whole = elements.frozen(elements.block_of(tensors, "from_tensor_slices: a tensor"))
-        return Dataset(_slices("from_tensor_slices", batching.split(whole, "from_tensor_slices")))
+        whole = elements.block_of(tensors, "from_tensor_slices: a tensor")
+        return _slices("from_tensor_slices", batching.split(whole, "from_tensor_slices"))
 
     @staticmethod
     def from_generator(
@@ -151,7 +185,9 @@ class Dataset:
         convert = functools.partial(elements.block_of, what="from_generator: an element")
         if layout is not None:
             convert = functools.partial(elements.fitted, layout=layout, specs=specs)
-        given = elements.element_of(elements.block_of(tuple(args or ()), "from_generator: an argument"))
+        if not isinstance(args := () if args is None else args, Iterable):
+            raise Error(f"from_generator: args must be a sequence, but is {args!r:.80}")
+        given = elements.element_of(elements.block_of(tuple(args), "from_generator: an argument"))
         return Dataset(Recipe("from_generator", sources.Generated, functools.partial(generator, *given), convert))
 
     @staticmethod
@@ -175,7 +211,8 @@ class Dataset:
         if not inputs or (args and datasets is not None) or not all(isinstance(one, Dataset) for one in inputs):
             raise Error(f"zip needs datasets, or tuples and dicts of them, but was given {nest!r:.200}")
         recipes = [one._recipe for one in inputs]
-        return Dataset(Recipe(f"zip({len(inputs)})", stages.Zip, functools.partial(_nested, layout), *recipes))
+        count = min((one._count for one in inputs if one._count != INFINITE_CARDINALITY), default=INFINITE_CARDINALITY)
+        return Dataset(Recipe(f"zip({len(inputs)})", stages.Zip, functools.partial(_nested, layout), *recipes), count)
 
     def map(
         self,
@@ -187,16 +224,17 @@ class Dataset:
         """The results of a Python function or a `tfrt.function`. A tuple's parts are its arguments."""
         function = elements.callback("map", map_func, elements.mapped)
         if not (calls := _calls("map: num_parallel_calls", num_parallel_calls)):
-            return self._then("map", stages.Map, function)
-        is_ordered = deterministic is None or bool(deterministic)
-        return self._then("parallel_map", ParallelMap, function, calls, is_ordered, num_parallel_calls == AUTOTUNE)
+            return self._then("map", stages.Map, function, count=self._count)
+        is_ordered, tunes = deterministic is None or bool(deterministic), num_parallel_calls == AUTOTUNE
+        return self._then("parallel_map", ParallelMap, function, calls, is_ordered, tunes, count=self._count)
 
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> Dataset:
         return self._then("filter", stages.Filter, elements.callback("filter", predicate, elements.verdict))
 
     def _batch(self, stage: str, batch_size: int, drop_remainder: bool, combine: Callable[..., Any]) -> Dataset:
         size, drops = _integer(f"{stage}: batch_size", batch_size, 1), bool(drop_remainder)
-        return self._then(f"{stage}({size}, {drops})", stages.Batch, size, drops, combine)
+        count = self._if_finite(self._count // size if drops else -(-self._count // size))
+        return self._then(f"{stage}({size}, {drops})", stages.Batch, size, drops, combine, count=count)
 
     def batch(
         self,
@@ -229,39 +267,45 @@ class Dataset:
         self, buffer_size: int, seed: int | None = None, reshuffle_each_iteration: bool = True, name: str | None = None
     ) -> Dataset:
         """Draws each element from the next `buffer_size`. With a seed, the order is that of tf.data."""
-        size = _integer("shuffle: buffer_size", buffer_size, 1)
+        is_whole = _integer("shuffle: buffer_size", buffer_size) == UNKNOWN_CARDINALITY  # shuffle(ds.cardinality())
+        size = ALL if is_whole else _integer("shuffle: buffer_size", buffer_size, 1)
         reshuffles = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
         if seed is None:
             seeds = Seeds(int.from_bytes(os.urandom(8)), 0, reshuffles)
         else:
             seeds = Seeds(_DEFAULT_KEY, _integer("shuffle: seed", seed) % _SEED_MODULUS, reshuffles)
-        return self._then(f"shuffle({size}, {seed}, {reshuffles})", Shuffle, size, seeds, shared=seeds)
+        return self._then(
+            f"shuffle({size}, {seed}, {reshuffles})", Shuffle, size, seeds, count=self._count, shared=seeds
+        )
 
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
         """None or -1 repeats until a pass has no elements."""
         passes = -1 if count is None else _integer("repeat: count", count)
         if passes in (0, 1):
             return self if passes else _NOTHING
-        return self._then(f"repeat({passes})", stages.Repeat, passes)
+        total = INFINITE_CARDINALITY if passes < 0 < self._count else self._if_finite(self._count * passes)
+        return self._then(f"repeat({passes})", stages.Repeat, passes, count=total)
 
     def skip(self, count: int, name: str | None = None) -> Dataset:
         """-1 skips everything."""
         if (count := _integer("skip: count", count)) <= 0:
             return _NOTHING if count else self
-        return self._then(f"skip({count})", stages.Skip, count, False)
+        return self._then(f"skip({count})", stages.Skip, count, False, count=self._if_finite(self._count - count))
 
     def take(self, count: int, name: str | None = None) -> Dataset:
         """-1 takes everything."""
         if (count := _integer("take: count", count)) <= 0:
             return self if count else _NOTHING
-        return self._then(f"take({count})", stages.Take, count)
+        total = count if self._count == INFINITE_CARDINALITY else min(self._count, count)
+        return self._then(f"take({count})", stages.Take, count, count=total)
 
     def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:
         """The elements whose position leaves the remainder `index`."""
         shards, index = _integer("shard: num_shards", num_shards, 1), _integer("shard: index", index, 0)
         if index >= shards:
             raise Error(f"shard: index must be less than num_shards, which is {shards}, but is {index}")
-        return self._then(f"shard({shards}, {index})", stages.Shard, index, shards) if shards > 1 else self
+        count = self._if_finite(-((index - self._count) // shards))
+        return self._then(f"shard({shards}, {index})", stages.Shard, index, shards, count=count) if shards > 1 else self
 
     def interleave(
         self,
@@ -285,12 +329,12 @@ class Dataset:
         if path := paths.as_path(filename):
             return self._then("cache(file)", cache.open_file, os.path.abspath(path))
         memory = cache.Memory()
-        return self._then("cache", cache.open_memory, memory, shared=memory)
+        return self._then("cache", cache.open_memory, memory, count=self._count, shared=memory)
 
     def prefetch(self, buffer_size: int, name: str | None = None) -> Dataset:
         """Prepares that many elements in the background."""
         size = _tuned("prefetch: buffer_size", buffer_size, 0)
-        return self._then("prefetch", Prefetch, Plan(size)) if size else self
+        return self._then("prefetch", Prefetch, Plan(size), count=self._count) if size else self
 
 
 _NOTHING = Dataset.range(0)
@@ -298,7 +342,7 @@ _NOTHING = Dataset.range(0)
 
 def _names(stage: str, listed: Iterable[Any]) -> Dataset:
     names = np.array([os.fsencode(paths.as_path(path)) for path in listed], object)
-    return Dataset(_slices(stage, Block(LEAF, [names], len(names))))
+    return _slices(stage, Block(LEAF, [names], len(names)))
 
 
 class _FileDataset(Dataset):

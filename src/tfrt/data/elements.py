@@ -68,11 +68,19 @@ def block_of(nest: object, what: str) -> Block:
     return Block.single(layout, [_component(leaf, what) for leaf in leaves])
 
 
-def frozen(block: Block) -> Block:
-    for value in block.row():
+def read_only(block: Block) -> Block:
+    """Views through which nothing can change what is kept."""
+
+    def view(value: object) -> object:
+        if isinstance(value, SparseTensor):
+            return SparseTensor(*map(view, value))
         if isinstance(value, np.ndarray):
+            value = value.view()
             value.flags.writeable = False
-    return block
+        return value
+
+    columns = [list(map(view, column)) if type(column) is list else view(column) for column in block.columns]
+    return Block(block.layout, columns, block.rows)
 
 
 def entries_for(layout: Any, nest: Any, what: str, spreads: bool = False) -> list[Any]:

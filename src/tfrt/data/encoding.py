@@ -19,6 +19,7 @@ from tfrt.io.examples import SparseTensor
 
 HEADER = struct.Struct("<8sIIQQ")
 _MAGIC, _VERSION = b"TFRTDATA", 1
+_MOST_EMPTY_ROWS = 1 << 22  # the size of a frame does not bound these
 _BRANCHES = {"tuple": tuple, "dict": dict, "ordered": collections.OrderedDict}
 
 
@@ -152,6 +153,8 @@ def _block(saved_layout: Any, columns: list[Any], rows: int) -> Block:
         _require(isinstance(column, list | np.ndarray) and len(column) == rows, f"a column lacks {rows} rows")
         tensors = np.ndarray | np.generic | bytes | SparseTensor
         _require(type(column) is not list or all(isinstance(row, tensors) for row in column), "a row is no tensor")
+    has_data = any(type(column) is list or column.size for column in columns)
+    _require(has_data or rows <= _MOST_EMPTY_ROWS, f"a block has {rows} rows without data")
     return block
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from tfrt.data.cursor import BLOCK_ROWS, Block, Cursor, Outcome, Saved, State
 from tfrt.data.tasks import Scope, as_outcome
-from tfrt.errors import Error
+from tfrt.errors import Code, Error
 
 if TYPE_CHECKING:
     from tfrt.io.readers import BlockReader
@@ -66,7 +65,8 @@ class Generated(Cursor):
             return None
         try:
             if self._items is None:
-                self._items = itertools.islice(self._generate(), self._index, None)
+                self._items = iter(self._generate())
+                self._catch_up(self._items)
             item = next(self._items, self)
         except Exception as exception:
             self._has_failed = True
@@ -78,6 +78,13 @@ class Generated(Cursor):
             return self._convert(item)
         except Error as error:
             return as_outcome(error)
+
+    def _catch_up(self, items: Iterator[Any]) -> None:
+        for index in range(self._index):
+            self.scope.check()
+            if next(items, self) is self:
+                problem = f"the generator had yielded {self._index} elements when it was saved, but now has {index}"
+                raise Error(f"from_generator: {problem}", Code.FAILED_PRECONDITION)
 
     async def fields(self) -> Saved:
         return {"index": self._index, "failed": self._has_failed}

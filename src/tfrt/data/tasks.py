@@ -14,28 +14,31 @@ from tfrt.errors import Code, Error, detach_frames, from_memory_error
 
 Work = Coroutine[Any, Any, Any]
 
+_MOST_NESTED = 200  # each function of an interleave can add more than its own pipeline shows
+
 
 class Scope:
     """What the stages of one iterator share. One that works ahead gives its input a child, which it can close."""
 
     def __init__(self, request: _native.Request, parent: Scope | None = None) -> None:
         self.request = request  # only the root's is kept up to date
-        self.parent = parent
+        self._ancestors: tuple[Scope, ...] = () if parent is None else (*parent._ancestors, parent)
+        if len(self._ancestors) > _MOST_NESTED:
+            raise Error(f"stages that work ahead may nest at most {_MOST_NESTED} deep", Code.RESOURCE_EXHAUSTED)
         self.is_closed = False
         self.dropped = 0
         self.process = os.getpid()
 
     @property
     def root(self) -> Scope:
-        return self if self.parent is None else self.parent.root
+        return self._ancestors[0] if self._ancestors else self
 
     def check(self) -> None:
         """Raises if nobody wants the results any more."""
-        if self.is_closed:
-            raise Error("the iterator has been closed", Code.CANCELLED)
-        if self.parent is not None:
-            self.parent.check()
-        elif cancellation := self.request.cancellation:
+        for scope in (*self._ancestors, self):
+            if scope.is_closed:
+                raise Error("the iterator has been closed", Code.CANCELLED)
+        if cancellation := self.root.request.cancellation:
             raise cancellation
 
     def require_own(self) -> None:

@@ -100,6 +100,18 @@ def test_calls_leave_threads_for_pipelines_of_their_own():
     assert list(Dataset.range(256).map(first, 256)) == list(range(256))
 
 
+def test_calls_that_use_up_the_pool_fail_and_do_not_hang():
+    barrier = threading.Barrier(256)
+
+    def first(n):
+        barrier.wait(30)
+        return next(iter(Dataset.from_tensors(n).prefetch(1)))
+
+    with ThreadPoolExecutor(2) as pool:
+        found = [*itertools.chain(*pool.map(outcomes, [Dataset.range(128).map(first, 128)] * 2))]
+    assert len(found) == 256 and {one for one in found if isinstance(one, str)} == {"RESOURCE_EXHAUSTED"}
+
+
 def test_a_cache_file_is_not_replaced_under_its_reader(tmp_path):
     ds = Dataset.range(9).shuffle(9, seed=1).map(int).cache(tmp_path / "kept")
     late, kept, reader = iter(ds), list(ds), iter(ds)

@@ -11,10 +11,14 @@ from typing import Any
 
 from tfrt import _native
 from tfrt.errors import Code, Error, detach_frames, from_memory_error
+from tfrt.host.context import BLOCKING_THREADS
 
 Work = Coroutine[Any, Any, Any]
 
 _MOST_NESTED = 200  # each function of an interleave can add more than its own pipeline shows
+
+_stalled: set[int] = set()  # the pool's threads on which a user's function waits for an iterator
+os.register_at_fork(after_in_child=_stalled.clear)
 
 
 class Scope:
@@ -77,8 +81,15 @@ def block_until(request: _native.Request, future: _native.AsyncValue) -> None:
     arrived = threading.Lock()
     arrived.acquire()
     future.when_ready(request.host, lambda _: arrived.release())
-    while not arrived.acquire(timeout=0.1):  # the signal may be delivered to another thread
-        pass
+    try:
+        while not (arrived.acquire(timeout=0.1) or future.is_available):  # the signal may go to another thread
+            if _native.acting_for.get(None) is not None:
+                _stalled.add(threading.get_ident())
+                if len(_stalled) >= BLOCKING_THREADS:
+                    problem = f"all {BLOCKING_THREADS} threads wait for other iterators; make fewer calls at once"
+                    raise Error(f"an input pipeline cannot go on: {problem}", Code.RESOURCE_EXHAUSTED)
+    finally:
+        _stalled.discard(threading.get_ident())
 
 
 def as_outcome(exception: BaseException, doer: str = "an input pipeline") -> Error:

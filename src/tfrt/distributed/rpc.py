@@ -230,7 +230,10 @@ class Server:
 
     def close(self, grace: float = 0) -> None:
         """Calls under way have `grace` seconds, and are then cancelled. It waits for their methods to return."""
-        self._server.stop(grace).wait()
+        try:
+            self._server.stop(grace).wait()
+        except RuntimeError:  # a grace needs a thread, and Python 3.12 starts none during exit
+            self._server.stop(None).wait()
         self._threads.shutdown()
 
 

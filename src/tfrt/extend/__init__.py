@@ -1,4 +1,4 @@
-"""Adding ops and kernels of your own. A package that does so names itself under the entry point `tfrt.extensions`."""
+"""Adding ops, kernels and devices. A package that does so names itself under the entry point `tfrt.extensions`."""
 
 from __future__ import annotations
 
@@ -12,21 +12,23 @@ from tfrt.host.python_kernels import kernel
 from tfrt.ir import registry
 from tfrt.ir.signatures import parse_signature
 
-__all__ = ["include_folder", "register_compiled_op", "register_kernel", "register_op"]
+__all__ = ["Driver", "Op", "include_folder", "register_compiled_op", "register_device", "register_kernel", "register_op"]
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 if TYPE_CHECKING:
+    from tfrt.corert.drivers import Driver, Op, register_device
     from tfrt.extend.compiled_ops import register_compiled_op
     from tfrt.extend.python_ops import register_op
 else:
     # Kernels need no NumPy.
-    _HOMES = {"register_op": "python_ops", "register_compiled_op": "compiled_ops"}
+    _HOMES = {"register_op": "extend.python_ops", "register_compiled_op": "extend.compiled_ops"}
+    _HOMES |= dict.fromkeys(("Driver", "Op", "register_device"), "corert.drivers")
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'tfrt.extend' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"tfrt.extend.{_HOMES[name]}"), name)
+        return getattr(importlib.import_module(f"tfrt.{_HOMES[name]}"), name)
 
 
 def register_kernel(name: str, signature: str) -> Callable[[_F], _F]:

@@ -10,6 +10,8 @@ from tfrt.errors import Code, Error
 
 if TYPE_CHECKING:
     from tfrt import data, distributed, extend, io, metrics, raw_ops, testing
+    from tfrt.backends.device.discovery import devices
+    from tfrt.backends.device.report import device_report
     from tfrt.bef.btf import read_btf, write_btf
     from tfrt.corert.spec import TensorSpec
     from tfrt.eager.handle import TensorHandle, constant, from_dlpack
@@ -39,6 +41,8 @@ __all__ = [
     "constant",
     "data",
     "device",
+    "device_report",
+    "devices",
     "distributed",
     "extend",
     "from_dlpack",
@@ -60,6 +64,8 @@ _IMPORTED_AT = time.time()  # the compilation cache distrusts code that has chan
 # Imported on first use, so that the command-line tools and `import tfrt` start quickly.
 _SUBPACKAGES = ("data", "distributed", "extend", "io", "metrics", "raw_ops", "testing")
 _EXPORTS = {
+    "backends.device.discovery": ("devices",),
+    "backends.device.report": ("device_report",),
     "bef.btf": ("read_btf", "write_btf"),
     "corert.spec": ("TensorSpec",),
     "eager.handle": ("TensorHandle", "constant", "from_dlpack"),

@@ -1,4 +1,4 @@
-"""Installed packages that add ops or kernels. They are looked for the first time that a name is unknown."""
+"""Installed packages that add ops, kernels or devices. They are looked for the first time that a name is unknown."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import warnings
 GROUP = "tfrt.extensions"
 _lock = threading.RLock()
 _have_loaded = False
+failures: list[str] = []
 
 
 def load_installed() -> None:
@@ -25,4 +26,5 @@ def load_installed() -> None:
                     loaded()
             except Exception as error:
                 message = f"tfrt skipped the extension '{entry.name}' ({entry.value}): {type(error).__name__}: {error}"
+                failures.append(message)
                 warnings.warn(message, RuntimeWarning, stacklevel=1)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import click
 
 from tfrt import files
-from tfrt.cli.tool import run_command
+from tfrt.cli.tool import complain, run_command
 from tfrt.errors import Error
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,6 +26,7 @@ def _call_options(command: F) -> F:
     for option in (
         click.option("--trace", metavar="FILE", help="Write a trace of the run, which Perfetto opens."),
         click.option("--threads", type=click.IntRange(min=1), help="Use at most this many threads."),
+        click.option("--device", default="cpu", help="Where to run, such as cuda; `tfrt devices` lists them."),
         _tags,
         _fetch,
         click.option("--allow-files", metavar="FOLDER", multiple=True, help="Let the model read and write there."),
@@ -41,6 +42,16 @@ def _tracing(path: str | None) -> contextlib.AbstractContextManager[None]:
     from tfrt.host.trace_sinks import trace
 
     return trace(path) if path else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _reporting(device: str) -> Iterator[None]:
+    from tfrt.backends.device.report import device_report
+
+    with device_report() as report:
+        yield
+    if device != "cpu":
+        complain(f"{device}: {report}")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -63,6 +74,7 @@ def run(
     signature: str | None,
     tags: str | None,
     threads: int | None,
+    device: str,
     trace: str | None,
     fetches: tuple[str, ...],
     allow_files: tuple[str, ...],
@@ -87,23 +99,25 @@ def run(
         if programs.is_program(path):
             raise Error(f"--records needs a model, but '{path}' is a host program")
         names = scoring.find_files(records)
-        model = load(path, tags, fetches or None, threads, allow_files=allow_files)
+        model = load(path, tags, fetches or None, threads, device, allow_files=allow_files)
         signature = choose_signature(list(model.signatures), signature)
-        with _tracing(trace):
+        with _tracing(trace), _reporting(device):
             scoring.score(model, signature, names, batch_size, skip_corrupt, output)
         return
     if batch_size or skip_corrupt:
         raise click.UsageError("--batch-size and --skip-corrupt need --records.")
     if programs.is_program(path):
+        if device != "cpu":
+            raise Error("--device is for models; a program chooses its devices with op handlers")
         if bundle:
             raise Error("a program's arguments have no names; give them in order, with --input")
         with _tracing(trace):
             outputs = programs.run_program(path, signature, assignments)
     else:
-        model = load(path, tags, fetches or None, threads, allow_files=allow_files)
+        model = load(path, tags, fetches or None, threads, device, allow_files=allow_files)
         signature = choose_signature(list(model.signatures), signature)
         inputs = read_inputs(model.signatures[signature].inputs, assignments, bundle)
-        with _tracing(trace):
+        with _tracing(trace), _reporting(device):
             outputs = model.run(inputs, signature)
         for name, array in outputs.items():
             print(summary.describe(name, array))
@@ -158,6 +172,7 @@ def bench(
     signature: str | None,
     tags: str | None,
     threads: int | None,
+    device: str,
     trace: str | None,
     fetches: tuple[str, ...],
     allow_files: tuple[str, ...],
@@ -171,18 +186,28 @@ def bench(
     from tfrt.model.loading import load
     from tfrt.model.model import choose_signature
 
-    model = load(path, tags, fetches or None, threads, allow_files=allow_files)
+    model = load(path, tags, fetches or None, threads, device, allow_files=allow_files)
     signature = choose_signature(list(model.signatures), signature)
     specs = model.signatures[signature].inputs
     inputs = read_inputs(specs, assignments, bundle)
     inputs |= {name: made_up_input(name, spec, batch) for name, spec in specs.items() if name not in inputs}
     tracing = _tracing(trace)
     print_latency(model, inputs, signature, seconds)
-    if trace:
-        with tracing:
+    if trace or device != "cpu":
+        with tracing, _reporting(device):
             model.run(inputs, signature)
     if profile:
         print_profile(model, inputs, signature)
+
+
+@commands.command()
+def devices() -> None:
+    """List the devices, and say what is missing for those that cannot be used."""
+    from tfrt.backends.device.discovery import survey
+    from tfrt.host.context import cpu_count
+
+    for name, description in [("cpu", f"{cpu_count()} threads"), *survey()]:
+        print(f"{name:<12} {'unavailable: ' * isinstance(description, Error)}{description}")
 
 
 @commands.command()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from tfrt import _native
 from tfrt.bef.reader import BefFile
@@ -26,7 +27,10 @@ from tfrt.corert.meta import Meta
 from tfrt.errors import Error
 from tfrt.host.kernels import Environment
 from tfrt.host.loader import load_bef
-from tfrt.ir.core import Block, Operation, functions_of, make_module
+from tfrt.ir.core import Block, Operation, Value, functions_of, make_module
+
+if TYPE_CHECKING:
+    from tfrt.compiler.placement import Placement
 
 # The lists of one recurrent layer give the shapes that those of the next need.
 _MOST_LIST_ROUNDS = 32
@@ -73,16 +77,33 @@ def specialize(function: Operation, arguments: Sequence[Meta], environment: Envi
     """A faster form of a function, which takes only arguments of exactly these dtypes and shapes."""
     form = function.clone({})
     try:
-        plans = _plan(form.body, arguments, environment)
+        plans = _plan(form.body, _rewrite(form.body, arguments), environment)
     except (Error, MemoryError):
         # What cannot be planned may be in a branch that is never taken, so only a run may fail for it.
         form, plans = function.clone({}), []
+    return _load(form, plans, environment)
+
+
+def specialize_on_device(
+    function: Operation, arguments: Sequence[Meta], environment: Environment, placement: Placement
+) -> _native.Function:
+    """Likewise. A failure of the device is raised, and never hidden by running on the CPU."""
+    form = function.clone({})
+    try:
+        metas = _rewrite(form.body, arguments)
+    except (Error, MemoryError):
+        form, metas = function.clone({}), {}
+    placement.place(form.body, metas)
+    environment = dataclasses.replace(environment, device_kernels=placement.kernels)
+    return _load(form, _plan(form.body, metas, environment), environment)
+
+
+def _load(form: Operation, plans: list[_native.Value], environment: Environment) -> _native.Function:
     program, weights = lower(make_module([form]))
     return load_bef(BefFile(program), dataclasses.replace(environment, weights=weights, plans=plans))[-1]
 
 
-def _plan(body: Block, arguments: Sequence[Meta], environment: Environment) -> list[_native.Value]:
-    """Rewrites the body, and returns the plans of its regions."""
+def _rewrite(body: Block, arguments: Sequence[Meta]) -> dict[Value, Meta]:
     memo: Memo = {}
     metas = fold_constants(body, memo, arguments)
     for _ in range(_MOST_LIST_ROUNDS):
@@ -97,6 +118,11 @@ def _plan(body: Block, arguments: Sequence[Meta], environment: Environment) -> l
         if operation.name == "tf.Identity" and operation.operands[0] in metas:
             source = metas[operation.operands[0]]
             metas[operation.results[0]] = Meta(source.dtype, source.shape)
+    return metas
+
+
+def _plan(body: Block, metas: dict[Value, Meta], environment: Environment) -> list[_native.Value]:
+    """Forms the CPU's regions, and returns their plans."""
     plans: list[_native.Value] = []
     for block in blocks_within(body):
         form_regions(block, metas, environment, plans)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import importlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfrt import _native, tensors
+from tfrt import _native, plugins, tensors
 from tfrt.corert.meta import Array, Ints, Meta
+from tfrt.corert.registry import Effect, OpDef
 from tfrt.errors import Code, Error
 
 if TYPE_CHECKING:
     from tfrt.bef.model_section import CompiledModel
-    from tfrt.corert.registry import OpDef
 
 HOST = "cpu"
+_DISCOVERY = "tfrt.backends.device.discovery"
 _HOST_NAMES = re.compile(r"(/device:)?cpu(:0)?", re.IGNORECASE)
 
 
@@ -34,6 +36,13 @@ class DeviceTensor:
 
     def to_host(self) -> Array:
         """Waits, and returns a copy."""
+        raise NotImplementedError
+
+    def dlpack_device(self) -> tuple[int, int] | None:
+        """None if other libraries can only have a copy on the host."""
+        return None
+
+    def to_dlpack(self) -> Any:
         raise NotImplementedError
 
     @property
@@ -55,6 +64,7 @@ class Device:
     """Its methods start work and return. Their inputs are on this device, and dropping a tensor frees it."""
 
     name: str
+    is_local = False  # whether it is in this process, and a driver runs it
 
     def put(self, array: Array) -> DeviceTensor:
         """Nothing will write the array."""
@@ -63,9 +73,21 @@ class Device:
     def load_op(self, definition: OpDef, attributes: Mapping[str, Any]) -> DeviceFunction:
         raise NotImplementedError
 
+    def run_op(self, definition: OpDef, attributes: Mapping[str, Any], inputs: Sequence[Any]) -> Sequence[Any] | None:
+        """The inputs may be anywhere, and a result may be on the host. None leaves the op to the host."""
+        bound = definition.bind_attributes(attributes)
+        inferred = definition.infer(list(map(meta_of, inputs)), bound)
+        count = definition.result_count(bound, len(inputs))
+        expected = [Meta(meta.dtype, meta.shape) for meta in inferred] if inferred else [None] * count
+        waits = definition.effect is not Effect.NONE or not count
+        return self.load_op(definition, attributes)(list(map(self.take, inputs)), expected, waits)
+
     def load_function(self, compiled: CompiledModel, name: str) -> DeviceFunction:
         """For a model of one signature."""
         raise NotImplementedError
+
+    def trim(self) -> None:
+        """Frees the memory that it keeps for reuse."""
 
     def take(self, tensor: Array | DeviceTensor) -> DeviceTensor:
         """The tensor on this device. One from another comes by way of the host."""
@@ -93,10 +115,19 @@ def find_device(name: object) -> Device | None:
         raise Error(f"a device must be given by its name, but is {name!r:.80}")
     if (device := attached.get(name)) or _HOST_NAMES.fullmatch(name):
         return device
-    names = [HOST, *dict.fromkeys(device.name for device in list(attached.values()))]
+    discovery = importlib.import_module(_DISCOVERY)
+    if device := discovery.open_device(name):
+        return device
+    names = [HOST, *dict.fromkeys(d.name for d in list(attached.values()))] if "/" in name else discovery.devices()
     known = ", ".join(names[:8]) + ", ..." * (len(names) > 8)
     advice = "; tfrt.distributed.connect adds those of other tasks" * name.startswith("/job:")
+    if "/" not in name:
+        advice = "; install the package that adds it" + "".join(f"; {problem}" for problem in plugins.failures)
     raise Error(f"there is no device {name!r:.200}, only {known}{advice}", Code.NOT_FOUND)
+
+
+def meta_of(value: object) -> Meta:
+    return value.meta() if isinstance(value, DeviceTensor) else Meta.of(value)
 
 
 def describe(tensor: tensors.HostTensor | DeviceTensor) -> str:

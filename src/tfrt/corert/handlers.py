@@ -14,6 +14,8 @@ from tfrt import tensors
 from tfrt.corert import devices, op_attrs
 from tfrt.corert.meta import Meta
 from tfrt.corert.op_attrs import OpAttrs
+from tfrt.corert.registry import OpDef
+from tfrt.dtypes import DType
 from tfrt.errors import Code, Error
 from tfrt.host.python_kernels import KernelContext
 from tfrt.host.tracing import Level, scope
@@ -38,6 +40,15 @@ class OpCall:
         if name not in self.attributes:
             raise Error(f"{self.name} must have '{name}' attribute")
         return to_python(self.attributes[name])
+
+    def attributes_for(self, definition: OpDef) -> dict[str, Any]:
+        """Types that an op does not declare follow from its inputs."""
+        given = {name: to_python(value) for name, value in self.attributes.items() if not name.startswith("_")}
+        return {name: v for name, v in given.items() if name in definition.attributes or not isinstance(v, DType)}
+
+    def check_result_count(self, count: int) -> None:
+        if count != self.result_count:
+            raise Error(f"{self.name} has {count} results, but is used with {self.result_count}")
 
 
 class OpHandler:
@@ -120,8 +131,7 @@ class CpuOpHandler(OpHandler):
             with scope(Level.VERBOSE, f"RunDispatch: {call.name}"):
                 returned = op.dispatch(call, *inputs)
         results = returned if isinstance(returned, list) else [] if returned is None else [returned]
-        if len(results) != call.result_count:
-            raise Error(f"{call.name} has {len(results)} results, but is used with {call.result_count}")
+        call.check_result_count(len(results))
         return results
 
 

@@ -11,11 +11,11 @@ from typing import Any
 
 from tfrt import _native, dtypes
 from tfrt.backends.cpu.dispatch import make_dispatcher, shared_environment
-from tfrt.corert.devices import Device, DeviceTensor
+from tfrt.corert.devices import Device, DeviceTensor, meta_of
 from tfrt.corert.meta import Meta
 from tfrt.corert.registry import KIND_NAMES, LIST_LENGTHS, REQUIRED, Effect, OpDef
 from tfrt.eager.arguments import convert_attributes, convert_inputs, shares_dtype
-from tfrt.eager.handle import TensorHandle, handle_of, moved
+from tfrt.eager.handle import TensorHandle, handle_for, handle_of, moved
 from tfrt.eager.operators import Tensor
 from tfrt.eager.placement import choose_device
 from tfrt.errors import Error
@@ -75,11 +75,12 @@ class EagerOp:
         pack = None if is_single else functools.partial(self.pack, bound)
         return _native.EagerSite(dispatcher, result_count, is_stateful, not self.definition.is_builtin, pack)
 
-    def _device(self, values: Sequence[object], metas: Sequence[Meta]) -> Device | None:
+    def _device(self, values: Sequence[Any], metas: Sequence[Meta]) -> Device | None:
         """Resources and lists cannot move, so an op goes to them. A pod's ops belong to this process."""
         fixed = [value for value, meta in zip(values, metas, strict=True) if meta.dtype.kind == "O"]
         if self.definition.is_collective or self.definition.device != "CPU":
-            return None
+            is_sum = self.name == "CrossReplicaSum" and isinstance(values[0], DeviceTensor)
+            return device if is_sum and (device := values[0].device).is_local else None
         if fixed:
             return fixed[0].device if isinstance(fixed[0], DeviceTensor) else None
         return choose_device(None, values)
@@ -87,16 +88,11 @@ class EagerOp:
     def place(self, site: _native.EagerSite, handles: list[TensorHandle], arguments: Mapping[str, Any]) -> Any:
         """A call inside `tfrt.device`, or with an input that is not on the host."""
         values = list(map(_native.handle_value, handles))
-        metas = [value.meta() if isinstance(value, DeviceTensor) else Meta.of(value) for value in values]
-        device = self._device(values, metas)
-        if device is None:
-            return site.run_on_host([moved(handle, None) for handle in handles])
-        given, bound, _, count = self.attributes(arguments)
-        inferred = self.definition.infer(metas, bound)
-        expected = [Meta(meta.dtype, meta.shape) for meta in inferred] if inferred else [None] * count
-        run = device.load_op(self.definition, given)
-        results = run(list(map(device.take, values)), expected, self.definition.effect is not Effect.NONE or not count)
-        return self.pack(bound, list(map(_native.make_placed_handle, results)))
+        if device := self._device(values, list(map(meta_of, values))):
+            given, bound, _, _ = self.attributes(arguments)
+            if (results := device.run_op(self.definition, given, values)) is not None:
+                return self.pack(bound, list(map(handle_for, results)))
+        return site.run_on_host([moved(handle, None) for handle in handles])
 
     @functools.cached_property
     def _result_class(self) -> Any:

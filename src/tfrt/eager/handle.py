@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from tfrt import _native, dtypes
+from tfrt.backends.device.discovery import dlpack_owner
 from tfrt.corert.conversion import to_array, to_natural_array
 from tfrt.corert.devices import HOST, Device, DeviceTensor
 from tfrt.corert.meta import Array, Ints, Meta
@@ -75,6 +76,8 @@ class TensorHandle(_native.HandleBase, Tensor):
         return np.array(view, dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
+        if self.__dlpack_device__()[0] != _DLPACK_CPU and options.get("dl_device") != (_DLPACK_CPU, 0):
+            return _native.placed_tensor(self).to_dlpack().__dlpack__(**options)
         view = self._view()
         if view.dtype.hasobject:
             raise Error("a string tensor cannot be shared through DLPack")
@@ -85,7 +88,8 @@ class TensorHandle(_native.HandleBase, Tensor):
         return capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU, 0
+        placed: DeviceTensor | None = _native.placed_tensor(self)
+        return (placed and placed.dlpack_device()) or (_DLPACK_CPU, 0)
 
     def _item(self, kinds: str = "biufcVO") -> Any:
         view = self._view()
@@ -135,6 +139,12 @@ def handle_of(value: object, copy: bool = True) -> TensorHandle:
         value = value.copy()
     handle: TensorHandle = _native.make_handle(value, copy)
     return handle
+
+
+def handle_for(result: object) -> TensorHandle:
+    """For a new array, or a tensor on a device."""
+    is_placed = isinstance(result, DeviceTensor)
+    return cast(TensorHandle, _native.make_placed_handle(result)) if is_placed else handle_of(result, copy=False)
 
 
 def moved(handle: TensorHandle, device: Device | None) -> TensorHandle:
@@ -189,6 +199,9 @@ def from_dlpack(tensor: object) -> TensorHandle:
     """A handle that shares the memory of another library's tensor. One that is not row-major is copied."""
     source = _AsUnsigned(tensor)
     try:
+        kind, ordinal = map(int, source.__dlpack_device__())
+        if kind != _DLPACK_CPU and (device := dlpack_owner((kind, ordinal))):
+            return handle_for(device.from_dlpack(tensor))
         array = np.from_dlpack(source)
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
         message = f"a {type(tensor).__name__} cannot be shared through DLPack on the CPU: {error}"

@@ -22,6 +22,7 @@ class Environment:
     threads: int = 1
     arenas: _native.ArenaPool = field(default_factory=_native.ArenaPool)
     shared_plans: WeakValueDictionary[str, Any] = field(default_factory=WeakValueDictionary)
+    device_kernels: Sequence[Callable[..., list[Any]]] = ()
 
 
 class Site(NamedTuple):

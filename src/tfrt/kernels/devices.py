@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from tfrt import tensors
-from tfrt.corert.devices import Device, DeviceTensor, attached
+from tfrt.corert.devices import Device, DeviceTensor, attached, find_device
+from tfrt.corert.handlers import OpHandler
 from tfrt.errors import Code, Error
 from tfrt.host.python_kernels import kernel
 from tfrt.kernels.scalar import OPERANDS
@@ -17,9 +18,27 @@ def get_device(*, device_name: bytes) -> str | Device:
     name = device_name.decode(errors="replace")
     if name in attached:
         return attached[name]
-    if name.rpartition("/device:")[2] != HOST_DEVICE:
-        raise Error(f"cannot find device {name}; the only one is {HOST_DEVICE}", Code.NOT_FOUND)
-    return HOST_DEVICE
+    if name.rpartition("/device:")[2] == HOST_DEVICE:
+        return HOST_DEVICE
+    try:
+        return find_device(name) or HOST_DEVICE
+    except Error as error:
+        raise Error(f"cannot find device {name}: {error}", error.code) from error.__cause__
+
+
+@kernel("corert.create_device_op_handler", "!corert.ophandler -> !corert.ophandler {device_name: string}")
+def create_device_handler(fallback: OpHandler, *, device_name: bytes) -> OpHandler:
+    from tfrt.backends.device.handler import DeviceOpHandler
+    from tfrt.backends.device.local import LocalDevice
+
+    if not isinstance(device := find_device(device_name.decode(errors="replace")), LocalDevice):
+        raise Error(f"the device must be one that a driver runs, but is {device_name.decode(errors='replace')}")
+    return DeviceOpHandler(device, fallback)
+
+
+@kernel("corert.create_gpu_op_handler", "!corert.ophandler -> !corert.ophandler {gpu_ordinal: i32}")
+def create_gpu_handler(fallback: OpHandler, *, gpu_ordinal: int) -> OpHandler:
+    return create_device_handler(fallback, device_name=b"cuda:%d" % gpu_ordinal)
 
 
 @kernel("corert.get_dst_tensor_type", "!corert.tensorhandle, !tfrt.device -> !tfrt.tensor_type", syntax=OPERANDS)

@@ -9,7 +9,8 @@ from tfrt import _native
 from tfrt.backends.cpu.dispatch import make_dispatcher
 from tfrt.corert.registry import Effect, find_op
 from tfrt.errors import Error
-from tfrt.host.kernels import Binding, Kernel, Site, define
+from tfrt.host.kernels import Binding, Environment, Kernel, Site, define
+from tfrt.host.python_kernels import KernelContext, bind_python
 from tfrt.ir import registry
 from tfrt.ir.attributes import to_python
 from tfrt.ir.locations import Location, debug_name
@@ -18,6 +19,7 @@ from tfrt.ir.types import TENSOR
 PREFIX = "tf."
 WEIGHT = "tfrt_model.weight"
 REGION = "tfrt_model.region"
+ON_DEVICE = "tfrt_model.on_device"
 REPLICATE = "tfrt_pod.replicate"
 IF, CASE, WHILE = CONTROL_FLOW = "tfrt_model.if", "tfrt_model.case", "tfrt_model.while"
 
@@ -68,6 +70,17 @@ def _bind_control_flow(site: Site) -> Binding:
     return f"tensor_{site.kernel_name.rpartition('.')[2]}", []
 
 
+def _bind_on_device(site: Site) -> Binding:
+    run = _numbered(site.environment.device_kernels, site)
+
+    def call(context: KernelContext, *inputs: object) -> Any:
+        return run(context.request, *inputs)
+
+    # The site would keep the whole environment alive through the runtime, where the collector cannot see.
+    return bind_python(call, site._replace(attributes={}, environment=Environment()), returns_chains=True)
+
+
+define(ON_DEVICE, "*!t.tensor -> *!t.tensor {index: i64}", _bind_on_device)
 for _name in CONTROL_FLOW:
     define(_name, "*!t.tensor -> *!t.tensor", _bind_control_flow, has_sync_regions=True)
 registry.declare_family("tf", _declare_op)

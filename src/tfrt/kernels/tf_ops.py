@@ -6,13 +6,12 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfrt import _native, dtypes, tensors
+from tfrt import _native, tensors
 from tfrt.backends.cpu.dispatch import run_op
 from tfrt.corert.handlers import CpuOp, OpCall, cpu_op_family
 from tfrt.corert.meta import broadcast_shapes
 from tfrt.corert.registry import OpDef, find_op
 from tfrt.host.python_kernels import KernelContext
-from tfrt.ir.attributes import to_python
 from tfrt.kernels import families
 from tfrt.tensors import HostTensor, ScalarTensor
 
@@ -41,11 +40,7 @@ def run_on_host_tensors(
 def _dispatch(definition: OpDef, call: OpCall, *inputs: HostTensor) -> list[HostTensor]:
     if definition.name == "Const":
         return [families.copied(call.context, call.attribute("value"))]
-    given = {name: to_python(attribute) for name, attribute in call.attributes.items() if not name.startswith("_")}
-    # Types that an op does not declare follow from its inputs.
-    attributes = {
-        name: v for name, v in given.items() if name in definition.attributes or not isinstance(v, dtypes.DType)
-    }
+    attributes = call.attributes_for(definition)
     return run_on_host_tensors(call.context.request, definition.name, inputs, attributes, call.spare)
 
 

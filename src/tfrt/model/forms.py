@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 from tfrt import _native
 from tfrt.corert.meta import Ints
@@ -21,16 +22,23 @@ _MANY_CALLS = 64
 _FEW_SHAPES = 8
 
 
+class Runnable(Protocol):
+    def call(self, request: _native.Request, arguments: Sequence[object], wait: _native.Wait) -> list[Any]: ...
+
+
 @dataclass(slots=True)
 class _Form:
-    function: _native.Function
+    function: Runnable
     last_used: int
 
 
 class Forms:
-    """A shape is specialised when it recurs. Callers never wait for each other's specialising."""
+    """A shape is specialised when it recurs. Callers never wait for each other's specialising.
 
-    def __init__(self, generic: _native.Function, specialize: Callable[[Shapes], _native.Function]) -> None:
+    Without a generic program, as on a device, every shape is specialised and they do.
+    """
+
+    def __init__(self, generic: Runnable | None, specialize: Callable[[Shapes], Runnable]) -> None:
         self._generic = generic
         self._specialize = specialize
         self._forms: dict[Shapes, _Form] = {}
@@ -39,13 +47,16 @@ class Forms:
         self._clock = itertools.count()
         self._lock = threading.Lock()
 
-    def choose(self, shapes: Shapes) -> _native.Function:
+    def choose(self, shapes: Shapes) -> Runnable:
         form = self._forms.get(shapes)
         if form is not None:
             form.last_used = next(self._clock)
             form_lookups["hit"] += 1
             return form.function
         form_lookups["miss"] += 1
+        if self._generic is None:
+            with self._lock:
+                return self._forms[shapes].function if shapes in self._forms else self.add(shapes)
         if not self._lock.acquire(blocking=False):
             return self._generic
         try:
@@ -59,7 +70,7 @@ class Forms:
         finally:
             self._lock.release()
 
-    def add(self, shapes: Shapes) -> _native.Function:
+    def add(self, shapes: Shapes) -> Runnable:
         function = self._specialize(shapes)
         if len(self._forms) == MAX_FORMS:
             del self._forms[min(self._forms, key=lambda key: self._forms[key].last_used)]

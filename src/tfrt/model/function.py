@@ -20,7 +20,7 @@ from tfrt.corert import devices
 from tfrt.corert.conversion import to_array, to_natural_array
 from tfrt.corert.devices import Device, DeviceTensor
 from tfrt.corert.spec import TensorSpec
-from tfrt.eager.handle import TensorHandle, handle_of
+from tfrt.eager.handle import TensorHandle, handle_for
 from tfrt.eager.operators import Tensor
 from tfrt.eager.placement import choose_device, named_device
 from tfrt.eager.variable import Variable
@@ -57,7 +57,7 @@ class _Trace:
         self._signature = SignatureSpec(_SYMBOL, _stored(inputs), _stored(outputs), traced=True)
         self._function = make_function(_SYMBOL, tracer.block, [graph.SYNC])
         self._variables = tracer.variables
-        self._model: Model | None = None
+        self._models: dict[str | None, Model] = {}  # by device
         self._placed: dict[str, PlacedFunction] = {}
         self._lock = threading.Lock()
 
@@ -91,23 +91,27 @@ class _Trace:
 
     def run(self, tensors: Sequence[Any], device_name: str | None) -> Any:
         values = [_native.handle_value(value) if type(value) is TensorHandle else value for value in tensors]
+        device = None
         if devices.has_had_any or device_name is not None:
-            if device := choose_device(device_name, values):
+            device = choose_device(device_name, values)
+            if device and not device.is_local:
                 # The call returns before its inputs have been sent, and the caller may then write its own arrays.
                 copies = [
                     value if value is not given else to_natural_array(value, "an argument").copy()
                     for given, value in zip(tensors, values, strict=True)
                 ]
                 return structures.rebuild(self._layout, map(_native.make_placed_handle, self._on(device)(copies)))
-            values = [value.to_host() if isinstance(value, DeviceTensor) else value for value in values]
+            if not device:
+                values = [value.to_host() if isinstance(value, DeviceTensor) else value for value in values]
         with self._lock:
-            if self._model is None:
+            if (model := self._models.get(name := device and device.name)) is None:
                 resources = _native.Resources()
-                for name, variable in self._variables.items():
-                    resources.setdefault(state.resource_key(name), variable)
-                self._model = Model(self.compile(False), cpu_count(), self._name, resources)
-        outputs = self._model.run(dict(zip(self._signature.inputs, values, strict=True)))
-        return structures.rebuild(self._layout, [handle_of(array, copy=False) for array in outputs.values()])
+                for key, variable in self._variables.items():
+                    resources.setdefault(state.resource_key(key), variable)
+                model = Model(self.compile(False), cpu_count(), self._name, resources, None, device, keeps_results=True)
+                self._models[name] = model
+        outputs = model.run(dict(zip(self._signature.inputs, values, strict=True)))
+        return structures.rebuild(self._layout, list(map(handle_for, outputs.values())))
 
 
 def _stored(tensors: dict[str, Any]) -> dict[str, StoredSpec]:

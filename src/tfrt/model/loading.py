@@ -35,10 +35,15 @@ def load(
     """Opens a SavedModel, a GraphDef whose `outputs` are named, or a `.bef` file from `tfrt compile`.
 
     `tags` chooses among a SavedModel's graphs; the default is the one tagged `serve`, or the only one. `threads` caps
-    how many threads one run uses. The model may read its own assets, and read and write in the folders `allow_files`.
+    how many threads one run uses. Ops that `device` lacks run on the CPU.
+    The model may read its own assets, and read and write in the folders `allow_files`.
     """
-    if device != "cpu":
-        raise Error(f"there is no device {device!r}; the only one is 'cpu'", Code.NOT_FOUND)
+    place = None
+    if not (isinstance(device, str) and device == "cpu"):
+        from tfrt.corert.devices import find_device
+
+        if (place := find_device(device)) and not place.is_local:
+            raise Error(f"a model can be loaded only on this process's devices, not on {device}", Code.UNIMPLEMENTED)
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise Error(f"threads must be a positive integer or None, but is {threads!r}")
     if not isinstance(allow_files, list | tuple) or not all(
@@ -58,7 +63,7 @@ def load(
 
     progress.stage = "preparing"
     with progress.shown():
-        model = Model(compiled, threads, os.fsdecode(path), access=FileAccess(folders))
+        model = Model(compiled, threads, os.fsdecode(path), access=FileAccess(folders), device=place)
     for weight in compiled.weights:
         release_pages(weight)  # most have been packed, and are not read again
     return model

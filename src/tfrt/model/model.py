@@ -6,10 +6,10 @@ import ctypes
 import functools
 import gc
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import Self
+from types import Callable, MappingProxyType
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,9 +21,11 @@ from tfrt.compiler.graph import INITIALIZER, definition_of
 from tfrt.compiler.lowering import lift
 from tfrt.compiler.pipeline import specialize
 from tfrt.corert.conversion import to_array
+from tfrt.corert.devices import Device, DeviceTensor
 from tfrt.corert.meta import Array, Meta
 from tfrt.corert.registry import Effect
 from tfrt.corert.spec import TensorSpec, shape_fits, shape_text
+from tfrt.dtypes import DType
 from tfrt.errors import Code, Error, from_memory_error
 from tfrt.host.context import default_host
 from tfrt.host.file_access import RESOURCE_NAME, FileAccess
@@ -31,11 +33,12 @@ from tfrt.host.kernels import Environment
 from tfrt.host.loader import load_bef
 from tfrt.host.run_counts import counts_for
 from tfrt.ir.core import Operation, functions_of
-from tfrt.model.forms import Forms, Shapes
+from tfrt.model.forms import Forms, Runnable, Shapes
 from tfrt.model.futures import Future
 from tfrt.model.replicas import Launcher, Mirrors
 
 DEFAULT_SIGNATURE = "serving_default"
+_MakeForm = Callable[[Operation, Sequence[Meta], Environment], Runnable]
 _WAIT = _native.Wait.FOR_RESULTS_OR_CANCELLATION
 _LARGEST_GUESSED_INPUT = 1 << 28
 _BYTES_WORTH_COLLECTING = 16 << 20
@@ -96,7 +99,10 @@ class _Runner:
     def copy(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         arrays = self.convert(inputs)
         self._check_traced_shapes(tuple([array.shape for array in arrays]))
-        return {key: array.copy() for key, array in zip(self._spec.inputs, arrays, strict=True)}
+        return {
+            key: array if isinstance(array, DeviceTensor) else array.copy()
+            for key, array in zip(self._spec.inputs, arrays, strict=True)
+        }
 
     def run(self, inputs: Mapping[str, object], request: _native.Request) -> dict[str, Array]:
         arrays = self.convert(inputs)
@@ -106,9 +112,12 @@ class _Runner:
         results = self._forms.choose(shapes).call(request, arrays, _WAIT)
         if len(results) > len(self._spec.outputs):
             raise results[0]  # a function without results gives its error
-        outputs = {}
+        outputs: dict[str, Any] = {}
         for key, result in zip(self._spec.outputs, results, strict=True):
             if type(result) is not np.ndarray:
+                if isinstance(result, DeviceTensor):
+                    outputs[key] = result
+                    continue
                 raise self._failure(result, key, shapes)
             # The runtime hands over read-only whatever it shares with the inputs, the weights or another output.
             outputs[key] = result if result.flags.writeable and not result.dtype.hasobject else result.copy()
@@ -139,6 +148,21 @@ class _Runner:
         return result
 
 
+class _DeviceRunner(_Runner):
+    """An input may be on the device already."""
+
+    def convert(self, inputs: Mapping[str, object]) -> list[Any]:
+        if not isinstance(inputs, Mapping) or inputs.keys() != self._spec.inputs.keys():
+            raise self._wrong_names(inputs)
+        return [_placed_or_array(inputs[key], dtype, what) for key, dtype, what in self._inputs]
+
+
+def _placed_or_array(value: object, dtype: DType, what: str) -> Array | DeviceTensor:
+    if not isinstance(placed := _native.placed_tensor(value) or value, DeviceTensor):
+        return to_array(value, dtype, what)
+    return placed if placed.meta().dtype is dtype else to_array(placed.to_host(), dtype, what)
+
+
 class Model:
     """A model that `tfrt.load` has opened. Any number of threads may run it at once."""
 
@@ -149,7 +173,10 @@ class Model:
         name: str,
         resources: _native.Resources | None = None,
         access: FileAccess | None = None,
+        device: Device | None = None,
+        keeps_results: bool = False,
     ) -> None:
+        self._device = device
         self._name = name
         self._weight_bytes = sum(weight.nbytes for weight in compiled.weights)
         bef, environment = BefFile(compiled.program), Environment(compiled.weights, threads=threads)
@@ -167,18 +194,23 @@ class Model:
 
         if access and len(self._resources.items()) > 1:
             self._mirrors = Mirrors(self._resources)
+        make_form: _MakeForm = specialize
+        if device:
+            from tfrt.model.on_device import PlacedForm
+
+            make_form = functools.partial(PlacedForm, device, keeps_results)
         sources = functions_of(lift(bef, compiled.weights))
         self._runners: dict[str | None, _Runner] = {}
         self._refusals = {name: spec for name, spec in compiled.signatures.items() if spec.problems}
         for name, spec in compiled.signatures.items():
             if spec.problems:
                 continue
-            specializer = functools.partial(_specialize, sources[spec.function], spec, environment)
-            self._runners[name] = _Runner(
+            specializer = functools.partial(_specialize, make_form, sources[spec.function], spec, environment)
+            self._runners[name] = (_DeviceRunner if device else _Runner)(
                 self._name,
                 name,
                 spec,
-                Forms(functions[spec.function], specializer),
+                Forms(None if device else functions[spec.function], specializer),
                 sources[spec.function],
             )
         if DEFAULT_SIGNATURE in self._runners or len(self._runners) == len(compiled.signatures) == 1:
@@ -240,6 +272,9 @@ class Model:
             _return_memory()
         else:
             _native.free_kept_blocks()
+        if self._device:
+            gc.collect()
+            self._device.trim()
 
     def __enter__(self) -> Self:
         return self
@@ -255,9 +290,9 @@ def _return_memory() -> None:
         trim(ctypes.c_size_t(0))
 
 
-def _specialize(function: Operation, spec: SignatureSpec, environment: Environment, shapes: Shapes) -> _native.Function:
+def _specialize(make: _MakeForm, function: Operation, spec: SignatureSpec, environment: Environment, shapes: Shapes) -> Runnable:
     arguments = [Meta(tensor.known_dtype, shape) for tensor, shape in zip(spec.inputs.values(), shapes, strict=True)]
-    return specialize(function, arguments, environment)
+    return make(function, arguments, environment)
 
 
 def _writes_state(function: Operation) -> bool:

@@ -1,0 +1,1 @@
+"""The runtime behind a maker's driver: memory, streams, tensors, and runs of ops."""

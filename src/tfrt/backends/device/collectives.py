@@ -1,0 +1,96 @@
+"""CrossReplicaSum between devices. The host's collectives introduce the members, and hold them to one shape."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tfrt import _native
+from tfrt.backends.cpu.dispatch import run_op
+from tfrt.backends.device.hardware import implements
+from tfrt.backends.device.report import note
+from tfrt.backends.device.streams import Work, as_error
+from tfrt.backends.device.tensor import LocalTensor
+from tfrt.corert.drivers import AllReduce, Declined
+from tfrt.corert.meta import Array, Meta
+from tfrt.errors import Code, Error
+from tfrt.host.context import default_host
+from tfrt.host.cores import current_core
+
+if TYPE_CHECKING:
+    from tfrt.backends.device.local import LocalDevice
+
+NO_ALL_REDUCE = "the device has no all-reduce"
+_LONGEST_SHARED = 1024
+
+
+def _host_sum(array: Array, assignment: Array) -> Array:
+    request = _native.Request(default_host(), _native.Resources(), 1)
+    (total,) = run_op(request, "CrossReplicaSum", [array, assignment], {})
+    if isinstance(total, _native.AsyncValue):
+        _native.quiesce(request)
+        total = total.outcome()
+    if isinstance(total, Error):
+        raise total
+    return np.asarray(total)
+
+
+class Groups:
+    def __init__(self, device: LocalDevice) -> None:
+        self._device = device
+        self._joined: dict[int, tuple[object, dict[str, AllReduce | None]]] = {}  # by replica, for one bring-up
+
+    def _join(self, assignment: Array, replica: int) -> AllReduce | None:
+        hardware = self._device.hardware
+        rows = assignment.tolist() or [range(_host_sum(np.ones(1, np.int32), assignment).item())]
+        members = next(row for row in rows if replica in row)
+
+        def share(data: bytes) -> bytes:
+            if len(data) > _LONGEST_SHARED:
+                raise Error(f"at most {_LONGEST_SHARED} bytes can be shared, but there are {len(data)}", Code.INTERNAL)
+            message = np.zeros(_LONGEST_SHARED + 1, np.int32)
+            if replica == members[0]:
+                message[: len(data) + 1] = len(data), *data
+            message = _host_sum(message, assignment)
+            return bytes(message[1 : message[0] + 1].tolist())
+
+        try:
+            # Without the lock, which another replica on this device may need in order to arrive.
+            with hardware.driver.activate():
+                return hardware.driver.join_group(members.index(replica), len(members), share)
+        except Exception as failure:
+            raise as_error(failure, f"CrossReplicaSum on {hardware.name}") from failure
+
+    def sum(self, assignment: Array, request: _native.Request | None, tensor: Array | LocalTensor) -> list[Any]:
+        device, hardware, core = self._device, self._device.hardware, current_core()
+        if not implements(hardware.driver, "join_group") or core is None or 0 in tensor.shape:
+            raise Declined(NO_ALL_REDUCE)
+        source = tensor if isinstance(tensor, LocalTensor) else device.put(tensor)
+        meta = Meta(source.meta().dtype, source.shape)
+        # A mismatch or a missing replica is an error here, and would hang a device.
+        _host_sum(np.zeros((0, *meta.shape), meta.dtype.numpy), assignment)
+        if self._joined.get(core.replica_id, (None,))[0] is not core:
+            self._joined[core.replica_id] = core, {}
+        joined, key = self._joined[core.replica_id][1], str(assignment.tolist())
+        if key not in joined:
+            joined[key] = self._join(assignment, core.replica_id)
+        if (all_reduce := joined[key]) is None:
+            raise Declined(NO_ALL_REDUCE)
+        results: list[Any] = []
+
+        def enqueue(work: Work) -> None:
+            target = hardware.take(work, meta.size * meta.dtype.size)
+            all_reduce(work.stream.handle, target.buffer, source.read_by(work).buffer, meta.dtype.numpy, meta.size)
+            results.append(LocalTensor(device, meta, target, work))
+
+        hardware.enqueue("CrossReplicaSum", enqueue, None, request)
+        note(["CrossReplicaSum"])
+        return results
+
+    def sum_anywhere(self, assignment: Array, request: _native.Request, tensor: Array | LocalTensor) -> list[Any]:
+        try:
+            return self.sum(assignment, request, tensor)
+        except Declined:
+            note(fallbacks=[("CrossReplicaSum", NO_ALL_REDUCE)])
+            return [_host_sum(tensor.to_host() if isinstance(tensor, LocalTensor) else tensor, assignment)]

@@ -1,0 +1,31 @@
+"""A signature's forms on one of this process's devices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tfrt import _native
+from tfrt.backends.device.local import LocalDevice
+from tfrt.backends.device.report import note
+from tfrt.compiler.pipeline import specialize_on_device
+from tfrt.compiler.placement import Placement
+from tfrt.corert.devices import Device
+from tfrt.corert.meta import Meta
+from tfrt.host.kernels import Environment
+from tfrt.ir.core import Operation
+
+
+class PlacedForm:
+    def __init__(
+        self, device: Device, keeps_results: bool, function: Operation, arguments: Sequence[Meta], environment: Environment
+    ) -> None:
+        assert isinstance(device, LocalDevice)
+        placement = Placement(device, keeps_results)
+        self._function = specialize_on_device(function, arguments, environment, placement)
+        self._device, self._fallbacks = device, placement.fallbacks
+
+    def call(self, request: _native.Request, arguments: Sequence[Any], wait: _native.Wait) -> list[Any]:
+        self._device.hardware.require_own()
+        note(fallbacks=self._fallbacks)
+        return self._function.call(request, list(map(self._device.adopt, arguments)), wait)

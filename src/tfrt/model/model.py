@@ -8,7 +8,7 @@ import gc
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from types import Callable, MappingProxyType
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import queue
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,8 +30,9 @@ def _host_sum(array: Array, assignment: Array) -> Array:
     request = _native.Request(default_host(), _native.Resources(), 1)
     (total,) = run_op(request, "CrossReplicaSum", [array, assignment], {})
     if isinstance(total, _native.AsyncValue):
-        _native.quiesce(request)
-        total = total.outcome()
+        outcomes = queue.SimpleQueue[Any]()
+        total.when_ready(request.host, outcomes.put)
+        total = outcomes.get()
     if isinstance(total, Error):
         raise total
     return np.asarray(total)

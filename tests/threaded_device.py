@@ -11,7 +11,9 @@ import tfrt
 from tfrt import dtypes
 from tfrt.corert.registry import find_op
 
-OPS = "MatMul BatchMatMulV2 Conv2D DepthwiseConv2dNative BiasAdd AddV2 Sub Mul RealDiv Rsqrt SquaredDifference Relu Relu6"
+OPS = (
+    "MatMul BatchMatMulV2 Conv2D DepthwiseConv2dNative BiasAdd AddV2 Sub Mul RealDiv Rsqrt SquaredDifference Relu Relu6"
+)
 OPS += " Sigmoid Tanh Erfc Softmax Transpose Mean Sum Max Pad MaxPool GatherV2 SelectV2"
 
 

@@ -81,7 +81,7 @@ def test_a_model_uploads_its_weights_once_and_is_replayed(saved):
     with tfrt.device_report() as report:
         for rows in (1, 2, 1, 2, 1):
             close(model(x=X[:rows] * rows)["y"], (X[:rows] * rows @ W + W[0]).clip(0) @ W)
-    assert (loading.uploads, report.uploads, report.downloads) == (2, 5, 5)
+    assert (loading.uploads, report.uploads, report.downloads) == (3, 5, 5)
     assert not report.fallbacks and report.ops["MatMul"] == 10 and Threaded.replays == replays + 3
 
 
@@ -201,7 +201,8 @@ def test_a_chain_of_handlers_falls_back_and_waits_for_the_device(tmp_path, held)
         %ch = tfrt.new.chain
         %null = "corert.create_null_op_handler"() : () -> !corert.ophandler
         %cpu = "corert.create_cpu_op_handler"(%null) : (!corert.ophandler) -> !corert.ophandler
-        %h = "corert.create_device_op_handler"(%cpu) {device_name = "threaded"} : (!corert.ophandler) -> !corert.ophandler
+        %h = "corert.create_device_op_handler"(%cpu) {device_name = "threaded"}
+          : (!corert.ophandler) -> !corert.ophandler
         %x = "corert.ht_to_tensorhandle"(%t, %ch) : (!t.tensor, !tfrt.chain) -> !corert.tensorhandle
         %done, %y = corert.executeop.seq(%h, %ch) "tf.MatMul"(%x, %x) : 1
         %last, %z = corert.executeop.seq(%h, %done) "tf.Exp"(%y) : 1
@@ -256,3 +257,53 @@ def test_replicas_sum_on_their_devices(tmp_path):
     launch = os.path.join(os.path.dirname(sys.executable), "tfrt"), "launch", "-n1", "--cores-per-host=2"
     output = run_script(tmp_path, script, *launch)
     assert "[[6.0, 6.0], [6.0, 6.0]] 4" in output and "INVALID_ARGUMENT" in output
+
+
+def test_tensors_are_shared_through_dlpack_and_outlive_the_pool():
+    class Shared:
+        def __init__(self, *parts):
+            self.parts = parts
+
+        def __dlpack__(self, **_):
+            return self.parts
+
+        def __dlpack_device__(self):
+            return 12, 0
+
+    @tfrt.extend.register_device("sharing")
+    class Sharing(Threaded):
+        def dlpack_device(self):
+            return 12, 0
+
+        def to_dlpack(self, *parts):
+            return Shared(*parts)
+
+        def from_dlpack(self, stream, tensor):
+            return tensor.__dlpack__()
+
+    exported = Shared(*ops.MatMul(a=tfrt.constant(X, device="sharing"), b=W).__dlpack__())
+    others = [tfrt.constant(W, device="sharing") for _ in range(4)]
+    imported = tfrt.from_dlpack(exported)
+    assert imported.device == "sharing:0" and imported.__dlpack_device__() == (12, 0)
+    close(imported + others[0], X @ W + W)
+
+
+def test_the_command_lists_devices_and_reports_fallbacks(tmp_path, saved):
+    model = str(saved(lambda x: ops.Exp(x=ops.MatMul(a=x, b=W))))
+    script = f"""if True:
+        import sys, threaded_device
+        from tfrt.cli.main import commands
+        sys.stderr = sys.stdout
+        for words in ["devices"], ["bench", {model!r}, "--device=threaded", "--seconds=0"]:
+            commands.main(words, standalone_mode=False)
+    """
+    output = run_script(tmp_path, script)
+    assert "threaded:1   another thread" in output and "1 x Exp: the device has no such op" in output
+
+
+def test_strings_and_variables_stay_on_the_host_inside_a_block():
+    with tfrt.device(NAME):
+        assert ops.StringLength(input=tfrt.constant(["abc"])).numpy().tolist() == [3]
+        variable = tfrt.Variable(X)
+        variable.assign_add(variable @ W)
+    close(variable.numpy(), X + X @ W)

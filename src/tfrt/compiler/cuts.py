@@ -6,7 +6,9 @@ import collections
 from collections.abc import Collection, Hashable, Iterable
 
 
-def host_side(tensors: Iterable[Collection[Hashable]], on_host: Iterable[Hashable], on_device: set[Hashable]) -> set[Hashable]:
+def host_side(
+    tensors: Iterable[Collection[Hashable]], on_host: Iterable[Hashable], on_device: set[Hashable]
+) -> set[Hashable]:
     """The smallest host side of a minimum cut. Each tensor is the ops that touch it, and costs 1 if they are apart."""
     room: dict[Hashable, collections.Counter[Hashable]] = collections.defaultdict(collections.Counter)
     for number, ops in enumerate(tensors):

@@ -78,7 +78,9 @@ class Placement:
                 decisions[operation] = NO_ALL_REDUCE
             return [operation]
         is_known = all(value in metas for value in values)
-        inputs, outputs = ([metas[v] for v in side] if is_known else [] for side in (operation.operands, operation.results))
+        inputs, outputs = (
+            [metas[v] for v in side] if is_known else [] for side in (operation.operands, operation.results)
+        )
         attributes = graph.attributes_of(operation)
         decisions[operation] = offer(self.device.hardware, definition, attributes, inputs, outputs)
         if definition.name not in COMPOUNDS or not is_known or isinstance(decisions[operation], Accepted):
@@ -93,7 +95,9 @@ class Placement:
             read = [made[id(x)] if isinstance(x, np.ndarray) else x.value for x in operands]
             parts.append(part := graph.make_op(name, read, operation.location, **given))
             own = graph.definition_of(part)
-            (meta,) = (own and own.infer([metas[value] for value in read], graph.attributes_of(part))) or ()
+            inferred = own and own.infer([metas[value] for value in read], graph.attributes_of(part))
+            assert inferred, "the parts of a valid op are valid"
+            meta = inferred[0]
             metas[part.results[0]] = Meta(meta.dtype, meta.shape)
             return _Traced(part.results[0], meta.dtype.numpy)
 
@@ -145,7 +149,9 @@ class Placement:
         is_constant = accepted.inputs[0].value is not None if accepted.inputs else False
         return not accepted.launch and (is_constant or (is_floating and operation.name == "tf.Identity"))
 
-    def kernel(self, run: Callable[..., list[Any]], operands: Sequence[Value], count: int, like: Operation) -> Operation:
+    def kernel(
+        self, run: Callable[..., list[Any]], operands: Sequence[Value], count: int, like: Operation
+    ) -> Operation:
         self.kernels.append(run)
         index = IntegerAttr(len(self.kernels) - 1)
         return Operation(ON_DEVICE, operands, [TENSOR] * count, {"index": index}, location=like.location)
@@ -203,7 +209,7 @@ class _Rewriter:
                 for position in (index for index, operand in enumerate(user.operands) if operand is value):
                     to_host = not self._takes_floating(user, position)
                     # An input is handed on only to save a later region from uploading it again.
-                    if value in self._pending or user in self._accepted and not to_host:
+                    if value in self._pending or (user in self._accepted and not to_host):
                         wanted[value, to_host] = None
         operands = [self._either(value) for value in region.inputs if isinstance(value, Value)]
         region.finish(list(wanted))
@@ -245,13 +251,17 @@ class _Rewriter:
             passes_on = operation.name == "tf.Identity" and first in self._floating and first not in self._on_host
             # The open region finds its inputs by the operands that its own operations have, which stay as they are.
             operation.operands = [
-                self._either(value) if passes_on or self._takes_floating(operation, at) else self._hosted(value, operation)
+                self._either(value)
+                if passes_on or self._takes_floating(operation, at)
+                else self._hosted(value, operation)
                 for at, value in enumerate(operation.operands)
             ]
             if operation.name == WHILE:
                 self._send_ahead(operation)
             if placement.sums_on_device(operation):
-                run = functools.partial(placement.device.groups.sum_anywhere, placement.metas[operation.operands[1]].array)
+                run = functools.partial(
+                    placement.device.groups.sum_anywhere, placement.metas[operation.operands[1]].array
+                )
                 self._floating[operation.results[0]] = self._emit(run, operation.operands[:1], operation)
                 continue
             if passes_on or operation.name in CONTROL_FLOW:

@@ -116,8 +116,9 @@ def find_device(name: object) -> Device | None:
     if (device := attached.get(name)) or _HOST_NAMES.fullmatch(name):
         return device
     discovery = importlib.import_module(_DISCOVERY)
-    if device := discovery.open_device(name):
-        return device
+    opened: Device | None = discovery.open_device(name)
+    if opened:
+        return opened
     names = [HOST, *dict.fromkeys(d.name for d in list(attached.values()))] if "/" in name else discovery.devices()
     known = ", ".join(names[:8]) + ", ..." * (len(names) > 8)
     advice = "; tfrt.distributed.connect adds those of other tasks" * name.startswith("/job:")

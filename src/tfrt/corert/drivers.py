@@ -114,7 +114,8 @@ class Driver:
 
         The compiler's fused ops are offered too: `_FusedConv2D`, `_FusedDepthwiseConv2dNative`, `_FusedMatMul`,
         `_FusedElementwise` and `_Attention`. A driver that declines one is offered its parts. Ops that only rename or
-        reshape, and those that read only shapes, are the runtime's.
+        reshape, and those that read only shapes, are the runtime's. It also checks a gather's indices, which the
+        launch need only keep in bounds.
         """
 
         def register(prepare: _F) -> _F:
@@ -217,7 +218,17 @@ def register_device(name: str) -> Callable[[_D], _D]:
     def register(driver: _D) -> _D:
         if not (isinstance(driver, type) and issubclass(driver, Driver)):
             raise Error(f"device '{name}' must be a subclass of tfrt.extend.Driver, but is {driver!r:.80}")
-        needed = ("discover", "allocate", "create_stream", "record", "wait", "synchronize", "upload", "download", "copy")
+        needed = (
+            "discover",
+            "allocate",
+            "create_stream",
+            "record",
+            "wait",
+            "synchronize",
+            "upload",
+            "download",
+            "copy",
+        )
         if lacking := [m for m in needed if next(c for c in driver.__mro__ if m in vars(c)) is Driver]:
             raise Error(f"the driver of device '{name}' lacks {', '.join(lacking)}")
         if name == "cpu" or name in registered:

@@ -166,7 +166,10 @@ def constant(value: object, dtype: Any = None, *, device: str | None = None) -> 
     handle = unplaced_constant(value, dtype)
     if device is None and (_native.device_scope.get(...) is ... or _native.tracer()):
         return handle
-    return moved(handle, choose_device(device))
+    chosen = choose_device(device)
+    if device is None and chosen and chosen.is_local and handle.dtype.hasobject:
+        return handle
+    return moved(handle, chosen)
 
 
 def unplaced_constant(value: object, dtype: Any = None) -> TensorHandle:

@@ -12,7 +12,15 @@ from tfrt.host.python_kernels import kernel
 from tfrt.ir import registry
 from tfrt.ir.signatures import parse_signature
 
-__all__ = ["Driver", "Op", "include_folder", "register_compiled_op", "register_device", "register_kernel", "register_op"]
+__all__ = [
+    "Driver",
+    "Op",
+    "include_folder",
+    "register_compiled_op",
+    "register_device",
+    "register_kernel",
+    "register_op",
+]
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

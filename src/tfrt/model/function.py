@@ -57,7 +57,7 @@ class _Trace:
         self._signature = SignatureSpec(_SYMBOL, _stored(inputs), _stored(outputs), traced=True)
         self._function = make_function(_SYMBOL, tracer.block, [graph.SYNC])
         self._variables = tracer.variables
-        self._models: dict[str | None, Model] = {}  # by device
+        self._models: dict[str, Model] = {}  # by device
         self._placed: dict[str, PlacedFunction] = {}
         self._lock = threading.Lock()
 
@@ -104,7 +104,7 @@ class _Trace:
             if not device:
                 values = [value.to_host() if isinstance(value, DeviceTensor) else value for value in values]
         with self._lock:
-            if (model := self._models.get(name := device and device.name)) is None:
+            if (model := self._models.get(name := device.name if device else devices.HOST)) is None:
                 resources = _native.Resources()
                 for key, variable in self._variables.items():
                     resources.setdefault(state.resource_key(key), variable)

@@ -290,7 +290,9 @@ def _return_memory() -> None:
         trim(ctypes.c_size_t(0))
 
 
-def _specialize(make: _MakeForm, function: Operation, spec: SignatureSpec, environment: Environment, shapes: Shapes) -> Runnable:
+def _specialize(
+    make: _MakeForm, function: Operation, spec: SignatureSpec, environment: Environment, shapes: Shapes
+) -> Runnable:
     arguments = [Meta(tensor.known_dtype, shape) for tensor, shape in zip(spec.inputs.values(), shapes, strict=True)]
     return make(function, arguments, environment)
 

@@ -18,7 +18,12 @@ from tfrt.ir.core import Operation
 
 class PlacedForm:
     def __init__(
-        self, device: Device, keeps_results: bool, function: Operation, arguments: Sequence[Meta], environment: Environment
+        self,
+        device: Device,
+        keeps_results: bool,
+        function: Operation,
+        arguments: Sequence[Meta],
+        environment: Environment,
     ) -> None:
         assert isinstance(device, LocalDevice)
         placement = Placement(device, keeps_results)

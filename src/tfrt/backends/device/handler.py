@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tfrt import tensors
 from tfrt.backends.device.local import LocalDevice
 from tfrt.backends.device.tensor import LocalTensor
 from tfrt.corert.devices import DeviceTensor
 from tfrt.corert.handlers import OpCall, OpHandler
-from tfrt.corert.registry import find_op
+from tfrt.corert.registry import Effect, find_op
 from tfrt.host.tracing import Level, scope
+
+_TENSORS = (np.ndarray, DeviceTensor, tensors.ScalarTensor, tensors.CooTensor)
 
 
 class DeviceOpHandler(OpHandler):
@@ -23,7 +27,8 @@ class DeviceOpHandler(OpHandler):
     def execute(self, call: OpCall) -> Sequence[Any]:
         definition = find_op(call.name.removeprefix("tf.")) if call.name.startswith("tf.") else None
         results = None
-        if definition and not definition.is_collective and definition.name != "Const":
+        is_plain = definition and definition.effect is Effect.NONE and definition.name != "Const"
+        if definition and is_plain and all(isinstance(x, _TENSORS) for x in call.inputs):
             inputs = [x if isinstance(x, DeviceTensor) else tensors.dense(x) for x in call.inputs]
             with scope(Level.DEFAULT, f"{call.name}#op_handler={self.name}#"):
                 results = self._device.run_op(definition, call.attributes_for(definition), inputs)

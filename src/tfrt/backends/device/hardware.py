@@ -90,7 +90,7 @@ class Hardware:
                 finally:
                     # Even after a failure, the device may be using what the work holds.
                     work.event, is_recorded = self.driver.record(stream.handle), True
-            if is_brief:
+            if is_brief and stream.is_idle:
                 work.finish()
         finally:
             if is_recorded and not work.is_done:
@@ -108,7 +108,9 @@ class Hardware:
         try:
             return self.driver.allocate(size)
         except MemoryError:
-            raise Error(f"{self.name} is out of memory: cannot allocate {size} bytes", Code.RESOURCE_EXHAUSTED) from None
+            raise Error(
+                f"{self.name} is out of memory: cannot allocate {size} bytes", Code.RESOURCE_EXHAUSTED
+            ) from None
 
     def take(self, work: Work, size: int) -> Block:
         block = self._pool.take(size)

@@ -44,18 +44,20 @@ class Work:
         try:
             with driver.activate():
                 driver.synchronize(self.event)
-            for earlier in self.follows:
-                earlier.settle()
-            self._failure = next((earlier._failure for earlier in self.follows if earlier._failure), None)
-            for step in () if self._failure else self.last_steps:
-                step()
+            self._conclude()
         except Exception as failure:
             error = as_error(failure, self.stream.label)
             self._failure = error.message, error.code
-        step = None  # type: ignore[assignment]
         self.held, self.follows, self.last_steps = [], [], []
         self.is_done = True
         self._call_back()
+
+    def _conclude(self) -> None:
+        for earlier in self.follows:
+            earlier.settle()
+        self._failure = next((earlier._failure for earlier in self.follows if earlier._failure), None)
+        for step in () if self._failure else self.last_steps:
+            step()
 
     def _call_back(self) -> None:
         while True:
@@ -99,6 +101,10 @@ class Stream:
         self._thread.start()
         self._is_watched = True
         atexit.register(self._close, os.getpid())
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._unfinished
 
     def watch(self, work: Work) -> None:
         if not self._is_watched:

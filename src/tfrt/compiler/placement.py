@@ -31,6 +31,7 @@ from tfrt.ops.shape import RESHAPES
 
 # These are worth any transfer.
 _HEAVY = ("Conv", "MatMul", "Einsum", "Attention")
+_SAVES_TRANSFERS = "it saves transfers there"
 _Decisions = dict[Operation, Accepted | str]
 
 
@@ -106,11 +107,7 @@ class Placement:
         result = expand(emit, definition.name, traced, attributes, outputs[0])
         parts.append(graph.make_op("Identity", [result.value], operation.location))
         graph.take_results(parts[-1], operation)
-        placed = [each for part in parts for each in self._offer(part, decisions)]
-        if any(isinstance(found := decisions.get(part), Accepted) and found.launch for part in placed):
-            return placed
-        operation.results[0].owner = operation
-        return [operation]
+        return [each for part in parts for each in self._offer(part, decisions)]
 
     def sums_on_device(self, operation: Operation) -> bool:
         return (
@@ -123,7 +120,8 @@ class Placement:
     def _choose(self, block: Block) -> None:
         """Light ops go to whichever side saves transfers, and to the device where it makes no difference."""
         decisions: _Decisions = {}
-        block.operations = [part for operation in block.operations for part in self._offer(operation, decisions)]
+        parts = {operation: self._offer(operation, decisions) for operation in block.operations}
+        graph.splice(block, parts)
         able = {op: found for op in block.operations if isinstance(found := decisions.get(op), Accepted)}
         fixed = [op for op in block.operations if op not in able and self._is_host_op(op)]
         heavy: set[Hashable] = {op for op in able if any(word in op.name for word in _HEAVY)}
@@ -133,12 +131,19 @@ class Placement:
             if value.owner and value.owner.name != graph.CONSTANT and not _is_index(self.metas.get(value))
         ]
         on_host = host_side(tensors, fixed, heavy)
+        for whole, pieces in parts.items():
+            # The CPU is quicker with the fused op, if it is left all the parts.
+            if pieces != [whole] and not any(op in able and able[op].launch and op not in on_host for op in pieces):
+                parts[whole], whole.results[0].owner = [whole], whole
+                if not any(isinstance(decisions.get(op), str) for op in pieces):
+                    decisions[whole] = _SAVES_TRANSFERS
+        block.operations = [operation for pieces in parts.values() for operation in pieces]
         for operation in block.operations:
             name, decision = operation.name.removeprefix(PREFIX), decisions.get(operation)
             if operation in able and operation not in on_host and not self._only_passes_on(able[operation], operation):
                 self._accepted[operation] = able[operation]
             elif decision and name not in RESHAPES:
-                self.fallbacks.append((name, decision if isinstance(decision, str) else "it saves transfers there"))
+                self.fallbacks.append((name, decision if isinstance(decision, str) else _SAVES_TRANSFERS))
 
     def _is_host_op(self, operation: Operation) -> bool:
         return operation.name not in (graph.CONSTANT, RETURN, *CONTROL_FLOW) and not self.sums_on_device(operation)

@@ -1,0 +1,134 @@
+"""One GPU's primary context: its memory, streams, events, modules and graphs, as CuPy's objects.
+
+A thread has its own current GPU, so those objects' methods are called inside `with context.current():`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tfrt.backends.cuda import libraries
+from tfrt.corert.meta import Array, Ints
+from tfrt.errors import Code, Error
+
+Stream: TypeAlias = Any  # .ptr, .wait_event(event), .synchronize()
+Event: TypeAlias = Any  # .record(stream), .done, .synchronize()
+Memory: TypeAlias = Any  # .ptr; dropping it frees it
+Module: TypeAlias = Any  # .get_function(name), .get_global_var(name) -> address
+Graph: TypeAlias = Any  # .launch(stream)
+
+
+class Context:
+    def __init__(self, ordinal: int) -> None:
+        if not 0 <= ordinal < (count := libraries.device_count()):
+            raise Error(f"the GPU's number must be in [0, {count}), but is {ordinal}", Code.NOT_FOUND)
+        self.ordinal = ordinal
+        self._cuda = libraries.cupy().cuda
+        self._process = os.getpid()
+        self.pool = self._cuda.MemoryPool()
+        self._pinned_pool = self._cuda.PinnedMemoryPool()
+        with self.current():
+            properties = self._cuda.runtime.getDeviceProperties(ordinal)
+        self.name: str = properties["name"].decode()
+        self.memory_size: int = properties["totalGlobalMem"]
+        self.architecture: int = 10 * properties["major"] + properties["minor"]
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Makes this the thread's GPU for a while, and turns CuPy's exceptions into errors."""
+        if os.getpid() != self._process:
+            raise Error("a GPU cannot be used in a forked child; start it with spawn", Code.FAILED_PRECONDITION)
+        runtime = self._cuda.runtime
+        try:
+            previous = runtime.getDevice()
+            # Even if it is the same: on a new thread, this is what gives the driver's own calls a context.
+            runtime.setDevice(self.ordinal)
+            try:
+                yield
+            finally:
+                # Going back to a GPU that was never used would start a context on it, which takes much of its memory.
+                if previous != self.ordinal and _is_active(previous):
+                    runtime.setDevice(previous)
+        except (RuntimeError, MemoryError) as exception:
+            if error := libraries.as_error(exception):
+                raise error from None
+            raise
+
+    def stream(self) -> Stream:
+        """It does not synchronise with stream 0."""
+        with self.current():
+            return self._cuda.Stream(non_blocking=True)
+
+    def event(self, sleeps: bool = False) -> Event:
+        """A wait for it spins unless it `sleeps`."""
+        with self.current():
+            return self._cuda.Event(block=sleeps, disable_timing=True)
+
+    def allocate(self, size: int, stream: Stream) -> Memory:
+        """Aligned to 256 bytes. Once dropped it is given out again at once, but only for the same stream."""
+        if size > self.memory_size:
+            raise Error(f"{size} bytes do not fit in the GPU's {self.memory_size}", Code.RESOURCE_EXHAUSTED)
+        with self.current(), stream:
+            return self.pool.malloc(size)
+
+    def allocate_pinned(self, size: int) -> Array:
+        """Bytes of the host. Once dropped they are given out again at once, so they must outlive their copies."""
+        if not size:
+            return np.empty(0, np.uint8)
+        with self.current():
+            return np.frombuffer(self._pinned_pool.malloc(size), np.uint8, size)
+
+    def copy(self, target: int, source: int, size: int, stream: Stream) -> None:
+        """Each address may be the host's or a GPU's."""
+        if size:
+            with self.current():
+                self._cuda.runtime.memcpyAsync(target, source, size, self._cuda.runtime.memcpyDefault, stream.ptr)
+
+    def fill(self, target: int, byte: int, size: int, stream: Stream) -> None:
+        if size:
+            with self.current():
+                self._cuda.runtime.memsetAsync(target, byte, size, stream.ptr)
+
+    def load_module(self, image: bytes) -> Module:
+        """From machine code or PTX."""
+        with self.current():
+            module = self._cuda.function.Module()
+            module.load(image)
+            return module
+
+    def launch(
+        self, function: Any, grid: Ints, block: Ints, arguments: Sequence[np.generic], stream: Stream, shared: int = 0
+    ) -> None:
+        """The arguments are NumPy scalars of the parameters' types. An address is a uint64."""
+        with self.current():
+            function(grid, block, tuple(arguments), shared, stream)
+
+    def capture(self, stream: Stream, enqueue: Callable[[], None]) -> Graph:
+        """What `enqueue` puts on the stream, which nothing else may use meanwhile. None of it runs."""
+        with self.current():
+            # In any stricter mode, a finaliser that happened to free memory here would spoil the capture.
+            stream.begin_capture(self._cuda.runtime.streamCaptureModeRelaxed)
+            try:
+                enqueue()
+            except BaseException:
+                with contextlib.suppress(RuntimeError):
+                    stream.end_capture()
+                raise
+            return stream.end_capture()
+
+
+@functools.cache
+def context_of(ordinal: int) -> Context:
+    return Context(ordinal)
+
+
+def _is_active(ordinal: int) -> bool:
+    driver = libraries.module("cuda.bindings.driver")
+    _, _, is_active = driver.cuDevicePrimaryCtxGetState(driver.cuDeviceGet(ordinal)[1])
+    return bool(is_active)

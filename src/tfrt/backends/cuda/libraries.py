@@ -12,8 +12,8 @@ from tfrt.errors import Code, Error
 
 _INSTALL = "install it with: pip install 'tfrt[cuda]'"
 # The runtime and the driver share these numbers.
-_OUT_OF_MEMORY, _NO_DEVICE = 2, 100
-_CODES = {1: Code.INVALID_ARGUMENT, _OUT_OF_MEMORY: Code.RESOURCE_EXHAUSTED, 500: Code.NOT_FOUND}
+OUT_OF_MEMORY, _NO_DEVICE = 2, 100
+_CODES = {1: Code.INVALID_ARGUMENT, OUT_OF_MEMORY: Code.RESOURCE_EXHAUSTED, 500: Code.NOT_FOUND}
 
 
 @functools.cache

@@ -6,7 +6,9 @@ import tempfile
 import hypothesis
 import pytest
 
+import tfrt
 from tfrt.backends.cpu import instruction_sets
+from tfrt.backends.cuda import libraries
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # oneDNN's kernels drop NaNs and skip checks that TensorFlow's own make, so the plain ones are the oracle.
@@ -20,6 +22,14 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        try:
+            libraries.device_count()
+        except tfrt.Error as error:
+            pytest.skip(error.message)
 
 
 @pytest.fixture(params=list(instruction_sets.SUPPORTED))

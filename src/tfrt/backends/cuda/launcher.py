@@ -41,7 +41,7 @@ class Launcher:
         self._context = context
         self._function = functools.lru_cache(_MOST_KEPT)(self._compile)
         self._choices: dict[tuple[Step, ...], Launch] = {}
-        self._handles: dict[Stream, Blas] = {}
+        self._handles: dict[int, Blas] = {}
 
     @functools.cached_property
     def _cudnn(self) -> Cudnn:
@@ -52,9 +52,9 @@ class Launcher:
         return self._context.stream()
 
     def blas(self, stream: Stream) -> Blas:
-        if stream not in self._handles:
-            self._handles[stream] = Blas(self._context, stream)
-        return self._handles[stream]
+        if stream.ptr not in self._handles:
+            self._handles[stream.ptr] = Blas(self._context, stream)
+        return self._handles[stream.ptr]
 
     def _compile(self, source: str) -> Any:
         return self._context.load_module(nvrtc.compile_source(source, self._context.architecture)).get_function("run")

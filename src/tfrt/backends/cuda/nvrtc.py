@@ -40,7 +40,8 @@ def compile_source(source: str, architecture: int) -> bytes:
     call, known = library(), _architectures()
     is_newer = architecture not in known and architecture > min(known)
     target = f"compute_{max(n for n in known if n < architecture)}" if is_newer else f"sm_{architecture}"
-    options = [f"--gpu-architecture={target}".encode(), b"--std=c++17"]
+    # Every pass over a row must round alike, or a large logit less the row's maximum would not be zero.
+    options = [f"--gpu-architecture={target}".encode(), b"--std=c++17", b"--fmad=false"]
     call("nvrtcCreateProgram", byref(program := c_void_p()), source.encode(), b"kernel.cu", 0, None, None)
     try:
         try:

@@ -10,7 +10,7 @@ from tfrt.backends.cuda.plan import Plan, Tensor, planner
 from tfrt.backends.cuda.source import EXACT_FUNCTIONS, FUNCTIONS, THREADS, add_kernel, literal, position
 from tfrt.corert.meta import Ints
 from tfrt.ops.elementwise import channel_axis
-from tfrt.ops.fused import Program, Strings, split_epilogue
+from tfrt.ops.fused import ACTIVATIONS, Program, Strings
 from tfrt.ops.reduction import reduced_axes
 
 _WARP = 32
@@ -131,14 +131,13 @@ def apply(plan: Plan, name: str, inputs: Sequence[Tensor], target: Tensor, alpha
 
 def add_epilogue(plan: Plan, fused_ops: Strings, alpha: float) -> None:
     """Finishes a product or a convolution in place."""
-    *added, activation = split_epilogue(fused_ops, plan.inputs[2:])  # type: ignore[type-var]
     if fused_ops:
         formula = Formula(plan, plan.outputs[0].shape)
         value = formula.read(plan.outputs[0])
-        for tensor in filter(None, added):
+        for tensor in plan.inputs[2:]:
             value = formula.apply("Add", value, formula.read(tensor))
-        if activation:
-            formula.apply(activation, value, alpha=alpha)
+        if fused_ops[-1] in ACTIVATIONS:
+            formula.apply(fused_ops[-1], value, alpha=alpha)
         formula.write(plan.outputs[0])
 
 

@@ -70,7 +70,7 @@ def _directly(plan: Plan, axes: _Axes, filter: Tensor, fused_ops: Strings, alpha
     (image, _, *added), (result,), depth = plan.inputs, plan.outputs, filter.shape[3]
     group = f"channel / {result.shape[3] * depth // image.shape[3]}"
     weight = " + ".join(map("{} * {}".format, ("channel", "ky", "kx", "k"), filter.strides))
-    tap = f"for (int k = 0; k < {depth}; ++k) total += p0[at + {group} * {depth} + k] * p1[{weight}];"
+    tap = f"for (int k = 0; k < {depth}; ++k) total = fmaf(p0[at + {group} * {depth} + k], p1[{weight}], total);"
     end = [
         f"total = {FUNCTIONS[name].format('total', alpha=literal(alpha))};"
         if name in ACTIVATIONS

@@ -1,0 +1,171 @@
+"""What can be checked of the CUDA backend without a GPU. Nothing here runs on one, or calls cuBLAS or cuDNN's engines."""
+
+import ctypes
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cuda_cases import compile_with_nvrtc, offer, planned_cases, translation_unit
+from numpy.lib.stride_tricks import as_strided
+
+import tfrt
+from tfrt.backends.cuda import blas, cudnn, libraries, nvrtc, planning
+from tfrt.backends.cuda.plan import Convolution, Kernel, Product
+from tfrt.corert.drivers import Declined, Operand
+
+GUARD = 256  # bytes on each side of a buffer. They are NaNs, so that reading them shows too.
+
+
+def steps_of(kind):
+    return [step for case in planned_cases() for plan in case.plans for step in plan.steps if isinstance(step, kind)]
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    return {kernel.source: kernel for kernel in steps_of(Kernel)}
+
+
+@pytest.fixture(scope="module")
+def run_as_host_code(kernels, tmp_path_factory):
+    if not (compiler := shutil.which("c++")) or sys.platform != "linux":
+        pytest.skip("it needs Linux and a C++ compiler")
+    text = translation_unit(kernels)
+    for number, source in enumerate(kernels):
+        types = re.findall(r"([\w ]+\*) p\d+[,)]", source.partition("\n")[0])
+        arguments = ", ".join(f"({each})arguments[{index}]" for index, each in enumerate(types))
+        text += f'extern "C" void thread{number}() {{ run{number}({arguments}); }}\n'
+    path, header = tmp_path_factory.mktemp("kernels") / "kernels.so", Path(__file__).with_name("on_host.h")
+    command = [compiler, "-shared", "-fPIC", "-w", "-include", header, "-o", path, "-x", "c++", "-"]
+    subprocess.run(command, input=text.encode(), check=True)
+    library, numbers = ctypes.CDLL(path), {source: number for number, source in enumerate(kernels)}
+
+    def run(kernel, addresses):
+        (ctypes.c_void_p * len(addresses)).in_dll(library, "arguments")[:] = addresses
+        library.launch(library[f"thread{numbers[kernel.source]}"], kernel.blocks, kernel.threads, "__shfl" in kernel.source)
+
+    return run
+
+
+def multiply(product, memories):
+    """The definition of a strided, batched GEMM, with its rule for leading dimensions."""
+    (m, n, k), views = product.sizes, []
+    for matrix, memory, shape in zip(product.matrices, memories, [(m, k), (k, n), (m, n)], strict=True):
+        rows, columns = shape[::-1] if matrix.transposed else shape
+        assert matrix.leading >= rows
+        strides = 4 * matrix.stride, 4, 4 * matrix.leading
+        stored = as_strided(memory[:4].view(np.float32), (product.batch, rows, columns), strides)
+        views.append(stored.mT if matrix.transposed else stored)
+    assert not product.matrices[2].transposed
+    views[2][...] = views[0] @ views[1]
+
+
+def convolve(step, memories):
+    """The definition of cross-correlation, on the shapes, strides and padding that cuDNN is given."""
+    image, filter, *added, result = (
+        as_strided(memory[:4].view(np.float32), tensor.shape, [4 * stride for stride in tensor.strides])
+        for tensor, memory in zip(step.tensors, memories, strict=True)
+    )
+    padded = np.pad(image, [(0, 0), *((axis.before, axis.after) for axis in step.axes), (0, 0)])
+    for axis, size, output in zip(step.axes, padded.shape[1:], result.shape[1:], strict=False):
+        assert output == (size - (axis.taps - 1) * axis.dilation - 1) // axis.stride + 1
+    total, depth = np.zeros(result.shape), filter.shape[3]
+    for y, x in np.ndindex(filter.shape[1:3]):
+        window = padded[:, step.axes[0].positions(y), step.axes[1].positions(x)]
+        weights = filter[:, y, x].reshape(image.shape[3] // depth, -1, depth)
+        total += np.einsum("nhwgc,gkc->nhwgk", window.reshape(*window.shape[:3], -1, depth), weights).reshape(total.shape)
+    total += sum(added)
+    result[...] = np.maximum(total, 0) if step.has_relu else total
+
+
+def test_every_plan_worked_through_on_the_host_gives_the_answer_of_numpy(run_as_host_code):
+    for case in planned_cases():
+        for plan in case.plans:
+            sizes = [*(array.nbytes for array in case.inputs + case.expected), plan.workspace]
+            guarded = [np.full(size + 2 * GUARD, 0xFF, np.uint8) for size in sizes]
+            buffers = [each[GUARD:-GUARD] for each in guarded]
+            for buffer, array in zip(buffers, case.inputs, strict=False):
+                buffer[:] = array.reshape(-1).view(np.uint8)
+            for step in plan.steps:
+                memories = [buffers[tensor.buffer][tensor.offset :] for tensor in step.tensors]
+                if isinstance(step, Kernel):
+                    run_as_host_code(step, [memory.ctypes.data for memory in memories])
+                else:
+                    with np.errstate(all="ignore"):
+                        (multiply if isinstance(step, Product) else convolve)(step, memories)
+            results = zip(buffers[len(case.inputs) : -1], case.expected, strict=True)
+            case.check([buffer.view(like.dtype).reshape(like.shape) for buffer, like in results])
+            assert all((each[:GUARD] & each[-GUARD:] == 0xFF).all() for each in guarded), case.name
+            assert all(a.tobytes() == b.tobytes() for a, b in zip(buffers, case.inputs, strict=False)), case.name
+
+
+def test_every_op_has_a_case():
+    assert {case.name for case in planned_cases()} == set(planning.OP_NAMES)
+
+
+def test_nvrtc_compiles_every_kernel(kernels):
+    image = compile_with_nvrtc(kernels, 90)
+    assert image.startswith(b"\x7fELF") and f"run{len(kernels) - 1}".encode() in image
+
+
+def test_a_gpu_newer_than_nvrtc_gets_ptx(kernels):
+    assert b".entry run0" in compile_with_nvrtc(list(kernels)[:1], 990)
+
+
+def test_a_compile_error_has_the_log():
+    with pytest.raises(tfrt.Error, match='"missing" is undefined'):
+        compile_with_nvrtc(["__global__ void run() { missing(); }"], 90)
+
+
+@pytest.mark.parametrize(("module", "header"), [(blas, "cublas_api.h"), (nvrtc, "nvrtc.h")], ids=["cublas", "nvrtc"])
+def test_signatures_are_those_of_the_headers(module, header):
+    if not (path := next((p for folder in sys.path for p in Path(folder).glob(f"nvidia/*/include/{header}")), None)):
+        pytest.skip(f"{header} is not installed")
+    text = re.sub(r"/\*.*?\*/", "", path.read_text(), flags=re.DOTALL)
+    pointers = r"\*|\[\]|cublasHandle_t|cudaStream_t|nvrtcProgram"
+    sizes = {pointers: "pointer", "size_t": ctypes.c_size_t, "long long": ctypes.c_longlong, "": ctypes.c_int}
+    for name, types in module.SIGNATURES.items():
+        parameters = re.search(rf"(?:CUBLASWINAPI|nvrtcResult)\s+{name}\(([^)]*)\);", text)[1].split(",")
+        declared = [next(kind for pattern, kind in sizes.items() if re.search(pattern, each)) for each in parameters]
+        assert ["pointer" if each in (ctypes.c_void_p, ctypes.c_char_p) else each for each in types] == declared, name
+
+
+def test_the_front_end_of_cudnn_validates_every_graph():
+    pytest.importorskip("cudnn")
+    for step in steps_of(Convolution):
+        graph, tensors = cudnn.describe(step)
+        graph.validate()
+        assert [tuple(tensor.get_dim()) for tensor in tensors] == [
+            (n, c, h, w) for n, h, w, c in (tensor.shape for tensor in step.tensors)
+        ]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "reason"), [("f2", (3,), "for float32, not float16"), ("f4", (1 << 16, 1 << 15), "2.30 elements")]
+)
+def test_an_op_is_declined_with_a_reason(dtype, shape, reason):
+    operands = [Operand(np.dtype(dtype), shape)]
+    with pytest.raises(Declined, match=reason):
+        planning.plans_for(offer("Relu", {}, operands, operands))
+
+
+def test_an_absent_library_is_named_with_the_extra():
+    with pytest.raises(tfrt.Error, match=r"needs no_such_module.*pip install 'tfrt\[cuda\]'") as raised:
+        libraries.module("no_such_module")
+    assert raised.value.code.name == "UNAVAILABLE"
+
+
+@pytest.mark.parametrize(
+    ("prelude", "advice"),
+    [("sys.modules['cupy'] = None", r"pip install 'tfrt\[cuda\]'"), ("", "NVIDIA's driver|CUDA_VISIBLE_DEVICES|pip")],
+    ids=["no extra", "no GPU"],
+)
+def test_asking_for_an_absent_gpu_says_what_to_do(prelude, advice):
+    script = f"import sys, tfrt\n{prelude}\ntfrt.constant([1.0], device='cuda')"
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    failure = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment).stderr
+    assert re.search(f"Error: .*({advice})", failure.splitlines()[-1])

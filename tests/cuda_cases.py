@@ -1,0 +1,144 @@
+"""Ops for the CUDA planners, with the answers of the NumPy implementations, which are held to TensorFlow's."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from op_cases import EDGES, case, flat, i, rows_of
+from support import randoms as f
+
+import tfrt
+from tfrt import dtypes
+from tfrt.backends.cuda import nvrtc, planning, source
+from tfrt.corert.drivers import Declined, Op, Operand
+from tfrt.corert.registry import find_op
+from tfrt.ops.fused import ACTIVATIONS
+
+
+def program(*steps):
+    return tuple((name.encode(), tuple(operands), 0.0) for name, *operands in steps)
+
+
+def convolution(image, filter, stride=1, padding="SAME", fused_ops=("BiasAdd", "Add", "Relu"), depthwise=False, **more):
+    name = "DepthwiseConv2dNative" if depthwise else "Conv2D"
+    geometry = {"strides": (1, stride, stride, 1), "padding": padding, **more}
+    inputs = f(*image), f(*filter, seed=1)
+    shape = find_op(name).evaluate(inputs, find_op(name).bind_attributes(geometry))[0].shape
+    added = [f(*(shape if each == "Add" else shape[-1:]), seed=2) for each in fused_ops if "Add" in each]
+    return case(f"_Fused{name}", *inputs, added, fused_ops=fused_ops, **geometry)
+
+
+def attention(batch, mask, scale=0.35):
+    queries, keys, values = f(batch, 5, 3, 8), f(batch, 7, 3, 8, seed=1), f(batch, 7, 3, 4, seed=2)
+    return case("_Attention", queries, keys, values, mask, equation="btnh,bsnh,bsnd->bnts->btnd", scale=scale, fill=-1e9)
+
+
+LAYER_NORM = program(
+    ("_RowMean", 0), ("Sub", 0, 3), ("Square", 4), ("_RowMean", 5), ("AddV2", 6, 2), ("Rsqrt", 7), ("Mul", 4, 8),
+    ("Mul", 9, 1),
+)  # fmt: skip
+EQUATIONS = {
+    "abc,cde->abde": ((2, 3, 4), (4, 5, 6)),
+    "abcd,cde->abe": ((2, 3, 4, 5), (4, 5, 6)),
+    "abcd,dce->eba": ((2, 3, 4, 5), (5, 4, 6)),
+    "aecd,abcd->acbe": ((2, 3, 4, 5), (2, 6, 4, 5)),
+    "ab,cb->acb": ((2, 3), (4, 3)),
+    "abc,cd->adb": ((2, 3, 4), (4, 5)),
+    "a,a->": ((5,), (5,)),
+    "ab,b->a": ((4, 5), (5,)),
+    "...ab,...bc->...ca": ((3, 1, 4, 5), (2, 5, 1)),
+}
+UNEVEN = {"padding": "EXPLICIT", "explicit_paddings": (0, 0, 0, 3, 2, 1, 0, 0)}
+# A plan must take each of these.
+REQUIRED = [
+    *(case(name, *[EDGES[:, None], EDGES][: 1 + ("{1}" in text)]) for name, text in source.FUNCTIONS.items()),
+    *(case("_FusedElementwise", [f(2, 2, n), f(n), i(1e-3, "f4")], program=LAYER_NORM) for n in (1, 5, 70, 300)),
+    case("_FusedElementwise", [f(3, 1, 40), f(2, 1)], program=program(("Mul", 0, 1), ("_RowMax", 2), ("Tanh", 3))),
+    case("Softmax", f(2, 1000) * 20),
+    case("Mean", f(2, 7, 7, 300), i([1, 2])),
+    case("Sum", f(70_000) + 1, i(0)),
+    case("Min", f(5, 3, 40), i([0, 2]), keep_dims=True),
+    case("StridedSlice", f(2, 9, 9, 3), i([0, 8, 1]), i([2, 0, 9]), i([1, -2, 2])),
+    case("Pad", f(2, 3, 4), i([[0, 0], [1, 2], [3, 0]])),
+    case("MaxPool", f(2, 8, 7, 3), ksize=(1, 3, 3, 1), strides=(1, 2, 2, 1), padding="SAME"),
+    case("AvgPool", f(2, 8, 7, 3), ksize=(1, 3, 2, 1), strides=(1, 2, 1, 1), padding="SAME"),
+    *(case("Einsum", [f(*a), f(*b, seed=1)], equation=equation) for equation, (a, b) in EQUATIONS.items()),
+    *(case("_FusedMatMul", f(3, 5), f(5, 4), [f(4), f(3, 4)], fused_ops=("BiasAdd", "Add", a)) for a in ACTIVATIONS),
+    *(case("MatMul", f(*a), f(*b), transpose_a=a[0] == 5, transpose_b=b[1] == 5)
+      for a in ((3, 5), (5, 3), (1, 5), (5, 1)) for b in ((5, 4), (4, 5), (5, 1), (1, 5))),
+    attention(1, []),
+    attention(1, [], scale=1e12),
+    attention(2, [f(2, 1, 5, 7) > 0]),
+    attention(2, [f(7)]),
+    convolution((2, 8, 6, 8), (1, 1, 8, 16)),
+    convolution((1, 8, 6, 8), (1, 1, 8, 16), stride=2, fused_ops=("BiasAdd",)),
+    convolution((2, 8, 6, 8), (3, 3, 8, 16), stride=2, fused_ops=("BiasAdd", "Relu")),
+    convolution((1, 12, 10, 3), (7, 5, 3, 8), stride=2, fused_ops=("Add", "Relu6"), **UNEVEN),
+    convolution((1, 9, 8, 8), (3, 2, 8, 4), dilations=(1, 2, 3, 1)),
+    convolution((2, 5, 6, 8), (3, 3, 2, 12)),
+    convolution((2, 8, 7, 5), (3, 3, 5, 1), stride=2, fused_ops=("BiasAdd", "Relu6"), depthwise=True),
+    convolution((1, 8, 7, 5), (3, 2, 5, 2), fused_ops=("BiasAdd", "Add", "LeakyRelu"), depthwise=True, **UNEVEN),
+]  # fmt: skip
+
+
+class Planned(NamedTuple):
+    name: str
+    plans: list
+    inputs: list  # as a launch gets them
+    expected: list
+
+    def check(self, results):
+        for result, expected in zip(results, self.expected, strict=True):
+            if expected.dtype == np.float32:
+                np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-5, err_msg=self.name)
+            else:
+                np.testing.assert_array_equal(result, expected, err_msg=self.name, strict=True)
+
+
+def offer(name, attributes, inputs, outputs):
+    """The op as a driver gets it."""
+    plain = {key: value.numpy if isinstance(value, dtypes.DType) else value for key, value in attributes.items()}
+    return Op(name, plain, inputs, outputs)
+
+
+def _planned(name, inputs, attributes, are_constant):
+    definition, inputs = find_op(name), [np.asarray(value) for value in flat(inputs)]
+    typed = {key: dtypes.from_numpy(np.dtype(v)) if isinstance(v, type | np.dtype) else v for key, v in attributes.items()}
+    attributes = definition.bind_attributes({key: value for key, value in typed.items() if key != "compared"})
+    with np.errstate(all="ignore"):
+        expected = definition.evaluate(inputs, attributes)
+    known = range(len(inputs)) if are_constant else definition.shape_input_indices(len(inputs), attributes)
+    operands = [Operand(x.dtype, x.shape, x if index in known else None) for index, x in enumerate(inputs)]
+    op = offer(name, attributes, operands, [Operand(x.dtype, x.shape) for x in expected])
+    op.require(all(x.size and x.dtype != object for x in [*inputs, *expected]), "the runtime does not offer it")
+    plans = planning.plans_for(op)
+    for index, (_, transform) in op._transforms.items():
+        inputs[index] = transform(inputs[index])
+    return Planned(name, plans, [np.array(x, order="C") for x in inputs], expected)
+
+
+@functools.cache
+def planned_cases():
+    """REQUIRED, and whatever has a plan of the cases on which the ops are compared with TensorFlow."""
+    found = [_planned(*row.values, are_constant=True) for row in REQUIRED]
+    for row in rows_of("ACCEPTED"):
+        if row.values[0] in planning.OP_NAMES:
+            try:
+                found.append(_planned(*row.values, are_constant=False))
+            except Declined:
+                continue
+    return found
+
+
+def translation_unit(sources):
+    """Compilers start slowly, so many kernels go in one file, as run0, run1 and so on."""
+    return "".join(text.replace(" run(", f" run{number}(") for number, text in enumerate(sources))
+
+
+def compile_with_nvrtc(sources, architecture):
+    try:
+        nvrtc.library()
+    except tfrt.Error as error:
+        pytest.skip(error.message)
+    return nvrtc.compile_source(translation_unit(sources), architecture)

@@ -149,13 +149,19 @@ class Recipe:
     """Opens `make(scope, state, *arguments)`. A saved position fits only recipes with the same labels."""
 
     def __init__(
-        self, label: str | Callable[[], str], make: Callable[..., Cursor], *arguments: Any, shared: Shared | None = None
+        self, label: str | Callable[[], str], make: Callable[..., Cursor], *arguments: Any, shared: Shared | None = None, is_last: bool = False,
     ) -> None:
         self._label, self.make, self._arguments, self._shared = label, make, arguments, shared
-        self._sources = [argument for argument in arguments if isinstance(argument, Recipe)]
+        self._is_last = is_last
+        self._sources = [argument.as_input() for argument in arguments if isinstance(argument, Recipe)]
         self._depth: int = 1 + max((source._depth for source in self._sources), default=0)
         if self._depth > MAX_STAGES:
             raise Error(f"a pipeline may be at most {MAX_STAGES} stages deep", Code.RESOURCE_EXHAUSTED)
+
+    def as_input(self) -> Recipe:
+        if self._is_last:
+            raise Error(f"{self._label} must be the last stage of a pipeline, since the others work on the host")
+        return self
 
     def open(self, scope: Scope, state: State = FRESH) -> Cursor:
         if state.get("ended", bool):

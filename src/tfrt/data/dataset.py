@@ -12,9 +12,11 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
+from tfrt.corert.devices import find_device
 from tfrt.corert.spec import TensorSpec, as_dtype
 from tfrt.data import batching, cache, elements, encoding, sources, stages
 from tfrt.data.cursor import ALL, Block, Recipe
+from tfrt.data.device_prefetch import DevicePrefetch
 from tfrt.data.elements import LEAF
 from tfrt.data.interleave import Interleave, Weave
 from tfrt.data.iterator import Iterator
@@ -80,7 +82,7 @@ def _nested(layout: Any, inner: Iterable[Any]) -> Any:
 def _recipe_of(result: object) -> Recipe:
     if not isinstance(result, Dataset):
         raise Error(f"interleave: the function must return a Dataset, but returned a {type(result).__name__}")
-    return result._recipe
+    return result._recipe.as_input()
 
 
 class Dataset:
@@ -291,6 +293,12 @@ class Dataset:
         """Prepares that many elements in the background."""
         size = _tuned("prefetch: buffer_size", buffer_size, 0)
         return self._then("prefetch", Prefetch, Plan(size)) if size else self
+
+    def prefetch_to_device(self, device: str, buffer_size: int | None = None) -> Dataset:
+        """Keeps that many elements ready on the named device, as tensor handles. No stage can follow it."""
+        find_device(device)
+        size = _tuned("prefetch_to_device: buffer_size", AUTOTUNE if buffer_size is None else buffer_size)
+        return self._then("prefetch_to_device", DevicePrefetch, device, size, is_last=True)
 
 
 _NOTHING = Dataset.range(0)

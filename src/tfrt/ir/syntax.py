@@ -4,6 +4,8 @@ operands          all operands, separated by commas
 %                 the next fixed operand
 rest  ,rest       the repeated operands: separated by commas, or each after one
 typed-rest        the repeated operands as `%a : type, %b : type`
+,args             the repeated operands, if there are any, as `, args(%a, %b) : (type, type)`
+type(n)           the type of the operand at that position
 :types            the types of the repeated operands, if there are any
 :loop-types       likewise, and they are the types of the results too
 :result-types     the types of the repeated results
@@ -11,6 +13,7 @@ typed-rest        the repeated operands as `%a : type, %b : type`
 :type-lists       likewise, but a single result is in parentheses too
 :result-count     the number of repeated results
 $name             an attribute; $$name is a scalar that is printed with its type
+word(name)        a string attribute, written without quotes
 attr-dict         the other attributes; `attributes-dict` puts the keyword before them
 keyword-attrs     the other attributes, integers all, as `name = 1, name = 2`
 pairs(name)       an attribute that is a list of [name, value] pairs, written as a dictionary
@@ -134,6 +137,30 @@ class _TypedRest(Word):
         return ", ".join(f"{sheet.printer.names([value])} : {value.type}" for value in sheet.rest)
 
 
+class _Arguments(Word):
+    def parse(self, parser: Parser, draft: Draft) -> None:
+        if parser.accept(","):
+            parser.expect("args")
+            parser.expect("(")
+            draft.operands += parser.list_until(")", parser.operand)
+            parser.expect(":")
+            parser.expect("(")
+            draft.rest_types = parser.list_until(")", parser.type)
+
+    def print(self, sheet: Sheet) -> str:
+        names, listed = sheet.printer.names(sheet.rest), ", ".join(types_of(sheet.rest))
+        return f", args({names}) : ({listed})" if sheet.rest else ""
+
+
+class _OperandType(Word):
+    def parse(self, parser: Parser, draft: Draft) -> None:
+        draft.operand_types(parser)  # checks their number
+        parser.resolve([draft.operands[int(self.text)]], [parser.type()])
+
+    def print(self, sheet: Sheet) -> str:
+        return sheet.operation.operands[int(self.text)].type
+
+
 class _Types(Word):
     def parse(self, parser: Parser, draft: Draft) -> None:
         draft.rest_types = parser.type_list() if parser.accept(":") else []
@@ -197,6 +224,23 @@ class _Attribute(Word):
         if attribute.type == "i1":  # `true` carries no type, and is no number of another
             raise Unprintable
         return attribute_text(attribute)
+
+
+class _BareString(Word):
+    def parse(self, parser: Parser, draft: Draft) -> None:
+        if not _is_word(parser.token):
+            raise parser.expected(f"a word for '{self.text}'")
+        draft.attributes[self.text] = attrs.StringAttr.of(parser.take())
+
+    def print(self, sheet: Sheet) -> str:
+        attribute = sheet.attributes.pop(self.text, None)
+        if not isinstance(attribute, attrs.StringAttr) or not _is_word(attribute.text):
+            raise Unprintable
+        return attribute.text
+
+
+def _is_word(text: str) -> bool:
+    return text.isascii() and text.isidentifier()
 
 
 class _OtherAttributes(Word):
@@ -292,6 +336,7 @@ _WORDS: dict[str, type[Word]] = {
     "operands": _Operands,
     "rest": _Operands,
     ",rest": _CommaRest,
+    ",args": _Arguments,
     "typed-rest": _TypedRest,
     ":types": _Types,
     ":loop-types": _Types,
@@ -306,6 +351,7 @@ _WORDS: dict[str, type[Word]] = {
     "range-region": _Region,
     "else-region": _Region,
 }
+_WORDS_WITH_PARAMETER: dict[str, type[Word]] = {"pairs": _Pairs, "type": _OperandType, "word": _BareString}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -316,8 +362,9 @@ def compile_format(syntax: str, kinds: tuple[tuple[str, str], ...]) -> tuple[Wor
         if text[0] == "$":
             name = text.lstrip("$")
             return _Attribute(name, dict(kinds)[name], text.startswith("$$"))
-        if text.startswith("pairs("):
-            return _Pairs(text[len("pairs(") : -1])
+        kind, _, inner = text.partition("(")
+        if kind in _WORDS_WITH_PARAMETER and inner:
+            return _WORDS_WITH_PARAMETER[kind](inner[:-1])
         return _WORDS.get(text, Word)(text)
 
     return tuple(map(word, syntax.split()))

@@ -65,6 +65,7 @@ _LIBRARIES: dict[str, tuple[str, ...]] = {
     "tfrt_dht": ("dense",),
     "tfrt_dht_sync": ("dense",),
     "tfrt_dist": (".distributed.remote.kernels", ".distributed.remote.rings", ".distributed.remote.testing"),
+    "tfrt_gpu": ("gpu.streams", "gpu.memory", "gpu.modules", "gpu.blas", "gpu.ccl"),
     "tfrt_model": ("model",),
     "tfrt_native": ("testing.basic", "testing.asynchronous"),
     "tfrt_pod": (".distributed.replicate",),

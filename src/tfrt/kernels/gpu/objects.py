@@ -1,0 +1,147 @@
+"""The dialect's values, over any device's driver."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import threading
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tfrt import _native
+from tfrt.backends.cuda.context import Context as Gpu
+from tfrt.corert.meta import Array
+from tfrt.errors import Code, Error
+
+if TYPE_CHECKING:
+    from tfrt.backends.cuda.blas import Blas
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """A device. It stands for its one context and its allocator too."""
+
+    name: str
+    platform: str
+    device: Any
+    gpu: Gpu | None  # if it is NVIDIA's, and so has addresses
+
+    def call(self, method: str, *arguments: object) -> Any:
+        """One of the driver's."""
+        raise NotImplementedError
+
+    def require_gpu(self, what: str) -> Gpu:
+        if self.gpu is None:
+            raise Error(f"{what} needs a CUDA device, but this is {self.name}", Code.UNIMPLEMENTED)
+        return self.gpu
+
+    def require_own(self, what: str, other: Context, among_gpus: bool = False) -> None:
+        if other.name != self.name and not (among_gpus and self.gpu and other.gpu):
+            raise Error(f"{what} belongs to {other.name}, and cannot be used on {self.name}")
+
+
+class Stream:
+    def __init__(self, context: Context, host: _native.Host) -> None:
+        self.context, self._host = context, host
+        self.raw = context.call("create_stream")
+        self.lock = threading.Lock()
+        self.blas: Blas | None = None
+        self._held: list[object] = []
+        self._is_watched = False
+
+    def record(self) -> object:
+        return self.context.call("record", self.raw)
+
+    def hold(self, *objects: object) -> None:
+        """Keeps them until the work that is on the stream now has ended."""
+        with self.lock:
+            self._held += objects
+            was_watched, self._is_watched = self._is_watched, True
+        if not was_watched and not self._host.enqueue(self._release):
+            self._release()
+
+    def _release(self) -> None:
+        while True:
+            with self.lock:
+                held, self._held = self._held, []
+                self._is_watched = bool(held)
+            if not held:
+                return
+            with contextlib.suppress(Error):  # the program's own synchronize reports it
+                self.context.call("synchronize", self.record())
+
+
+@dataclass(slots=True)
+class Event:
+    context: Context
+    latest: tuple[Stream, object] | None = None  # where it was last recorded, and the driver's event
+
+
+@dataclass(slots=True, eq=False)
+class Allocation:
+    """What a buffer and its views share. `owner` keeps the memory, and is None once that has been deallocated."""
+
+    owner: Any
+    address: int | None  # on CUDA, and for the host's memory
+    is_host: bool = False  # then the owner is an array
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    context: Context | None  # None is the host's memory, unless that has been registered
+    allocation: Allocation
+    offset: int
+    size: int
+
+    @classmethod
+    def of(cls, value: Buffer | Array) -> Buffer:
+        if isinstance(value, Buffer):
+            return value
+        if not (isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 1 and value.flags.forc):
+            raise Error(f"a host buffer must be a contiguous vector of uint8, but is {value!r:.80}")
+        return cls(None, Allocation(value, value.ctypes.data, True), 0, len(value))
+
+    def view(self, offset: int, size: int) -> Buffer:
+        if offset + size > self.size:
+            raise Error(f"a view of {size} bytes at offset {offset} does not fit a buffer of {self.size}")
+        return dataclasses.replace(self, offset=self.offset + offset, size=size)
+
+    def owner(self, what: str) -> Any:
+        if (owner := self.allocation.owner) is None:
+            raise Error(f"{what} has been deallocated", Code.FAILED_PRECONDITION)
+        return owner
+
+    def use(self, what: str, context: Context, is_written: bool = False, among_gpus: bool = False) -> Any:
+        """Checks that work on that device may touch it, and returns what must be held until the work has ended."""
+        owner = self.owner(what)
+        if self.context:
+            context.require_own(what, self.context, among_gpus)
+        if is_written and self.allocation.is_host and not owner.flags.writeable:
+            raise Error(f"{what} is read-only")
+        return owner
+
+    def require_aligned(self, what: str, size: int) -> None:
+        if self.address % size:
+            raise Error(f"{what} must be aligned to its elements of {size} bytes, but is {self.address % size} off")
+
+    @property
+    def address(self) -> int:
+        """On a device without addresses, the offset."""
+        return (self.allocation.address or 0) + self.offset
+
+    def distance_to(self, other: Buffer) -> int | None:
+        """None if they cannot overlap."""
+        if self.allocation is other.allocation or None not in (self.allocation.address, other.allocation.address):
+            return other.address - self.address
+        return None
+
+    def overlaps(self, other: Buffer) -> bool:
+        distance = self.distance_to(other)
+        return distance is not None and -other.size < distance < self.size
+
+    def pointer_text(self) -> str:
+        """A device without addresses shows what identifies the allocation instead."""
+        base = id(self.allocation) if self.allocation.address is None else 0
+        return f"{base + self.address:#x} ({self.context.platform if self.context else 'host'})"

@@ -119,7 +119,7 @@ def test_bad_text_is_refused(old, new, message):
 
 
 def test_a_missing_gpu_is_explained():
-    done = tool("tfrt", "run", TOUR, "--function", "two_streams", check=False, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    done = tool("tfrt", "run", TOUR, "--signature", "two_streams", check=False, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
     assert done.returncode == 1
     assert re.search(rb"gpu.mlir:5:.*(CUDA finds no GPU|tfrt\[cuda\])", done.stderr, re.DOTALL)
 

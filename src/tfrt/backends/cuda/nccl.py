@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from ctypes import Structure, byref, c_int, c_size_t, c_ubyte, c_void_p
@@ -12,9 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from tfrt.backends.cuda import nvrtc, raw
 from tfrt.backends.cuda.context import Context, Memory, Stream
 from tfrt.backends.cuda.libraries import Library
+from tfrt.backends.device.collectives import _host_sum
 from tfrt.corert.drivers import AllReduce
+from tfrt.errors import Error
+from tfrt.host.cores import current_core
 
 # ncclDataType_t, by NumPy's names, and ncclRedOp_t.
 _IN_ORDER = ("int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64", "bfloat16")
@@ -30,7 +35,7 @@ _ELEMENTS, _PLACE = (c_size_t, c_int), (c_void_p, c_void_p)  # a count and a typ
 SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ncclGetUniqueId": (c_void_p,),
     "ncclCommInitRank": (c_void_p, c_int, UniqueId, c_int),
-    "ncclCommAbort": (c_void_p,),
+    "ncclCommDestroy": (c_void_p,),
     "ncclGroupStart": (),
     "ncclGroupEnd": (),
     "ncclAllGather": (c_void_p, c_void_p, *_ELEMENTS, *_PLACE),
@@ -50,9 +55,15 @@ def unique_id() -> bytes:
     return bytes(made)
 
 
-def _abort(handle: c_void_p, process: int) -> None:
+def _destroy(handle: c_void_p, process: int) -> None:
+    """On a thread of its own, since it waits for work whose other ranks may be gone. Aborting would spoil results."""
+
+    def destroy() -> None:
+        with contextlib.suppress(Error):
+            library()("ncclCommDestroy", handle)
+
     if os.getpid() == process:
-        library()("ncclCommAbort", handle)
+        threading.Thread(target=destroy, name="tfrt NCCL", daemon=True).start()
 
 
 class Communicator:
@@ -62,8 +73,7 @@ class Communicator:
         self._context, self._handle = context, c_void_p()
         with context.current():
             library()("ncclCommInitRank", byref(self._handle), size, UniqueId.from_buffer_copy(group), rank)
-        # Destroying would wait for work whose other ranks may be gone.
-        weakref.finalize(self, _abort, self._handle, os.getpid()).atexit = False
+        weakref.finalize(self, _destroy, self._handle, os.getpid()).atexit = False
 
     def call(self, function: str, stream: Stream, *arguments: int) -> None:
         """Any of SIGNATURES that moves data, less its last two arguments."""
@@ -81,13 +91,53 @@ class Communicator:
                 library()("ncclGroupEnd")
 
 
-def join_group(context: Context, rank: int, size: int, share: Callable[[bytes], bytes]) -> AllReduce:
+# Without headers, which NVRTC does not have. Both conversions to 16 bits round to the nearest even number.
+CASTS = r"""
+#define EACH(name, From, To, statement) \
+  extern "C" __global__ void name(const From* source, To* target, unsigned long long count) { \
+    unsigned long long i = blockIdx.x * 256ull + threadIdx.x; \
+    if (i < count) { From x = source[i]; To y; statement; target[i] = y; } \
+  }
+typedef unsigned short Half;
+EACH(from_float16, Half, float, asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)))
+EACH(to_float16, float, Half, asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)))
+EACH(from_bfloat16, Half, unsigned, y = (unsigned)x << 16)
+EACH(to_bfloat16, unsigned, Half, y = (x & 0x7fffffff) > 0x7f800000 ? 0x7fc0 : (x + 0x7fff + (x >> 16 & 1)) >> 16)
+"""
+_CAST_THREADS = 256
+
+
+def all_differ(identity: bytes) -> bool:
+    """Whether no two replicas of the pod pass the same bytes. All call it together, and get the same answer."""
+    core, everyone = current_core(), np.zeros((0, 0), np.int32)
+    assert core
+    table = np.zeros((_host_sum(np.ones(1, np.int32), everyone).item(), len(identity)), np.int32)
+    table[core.replica_id] = list(identity)
+    return len(np.unique(_host_sum(table, everyone), axis=0)) == len(table)
+
+
+def join_group(context: Context, rank: int, size: int, share: Callable[[bytes], bytes]) -> AllReduce | None:
     """What a driver's method of this name does."""
-    library()  # a rank that lacks it must fail before the others begin to wait for it
+    # What can fail on one rank alone comes before the others begin to wait for it inside NCCL.
+    library()
+    casts = context.load_module(nvrtc.compile_source(CASTS, context.architecture))
+    if not all_differ(raw.uuid(context)):  # NCCL refuses two ranks on one GPU
+        return None
     communicator = Communicator(context, rank, size, share(b"" if rank else unique_id()))
 
+    def add(stream: Stream, target: Memory, source: Memory, type: str, count: int) -> None:
+        communicator.call("ncclAllReduce", stream, source.ptr, target.ptr, count, DATA_TYPES[type], REDUCTIONS["ncclSum"])
+
+    def cast(stream: Stream, target: Memory, source: Memory, name: str, count: int) -> None:
+        arguments, blocks = list(map(np.uint64, (source.ptr, target.ptr, count))), -(-count // _CAST_THREADS)
+        context.launch(casts.get_function(name), (blocks,), (_CAST_THREADS,), arguments, stream)
+
     def all_reduce(stream: Stream, target: Memory, source: Memory, dtype: np.dtype[Any], count: int) -> None:
-        arguments = source.ptr, target.ptr, count, DATA_TYPES[dtype.name], REDUCTIONS["ncclSum"]
-        communicator.call("ncclAllReduce", stream, *arguments)
+        if dtype.itemsize > 2:
+            return add(stream, target, source, dtype.name, count)
+        wide = context.allocate(4 * count, stream)  # only this stream can have it next, so it may be dropped early
+        cast(stream, wide, source, f"from_{dtype.name}", count)
+        add(stream, wide, wide, "float32", count)
+        return cast(stream, target, wide, f"to_{dtype.name}", count)
 
     return all_reduce

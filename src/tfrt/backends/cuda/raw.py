@@ -1,4 +1,4 @@
-"""The calls of NVIDIA's driver that host programs need and CuPy lacks."""
+"""The calls of NVIDIA's driver that CuPy lacks."""
 
 from __future__ import annotations
 
@@ -21,6 +21,11 @@ def _call(context: Context, function: str, *arguments: object) -> list[Any]:
         if status:
             raise libraries.cupy().cuda.driver.CUDADriverError(int(status))
     return results
+
+
+def uuid(context: Context) -> bytes:
+    """The same in every process, whatever CUDA_VISIBLE_DEVICES says."""
+    return bytes(_call(context, "cuDeviceGetUuid", *_call(context, "cuDeviceGet", context.ordinal))[0].bytes)
 
 
 def fill(context: Context, address: int, value: bytes, count: int, stream: Stream) -> None:

@@ -12,6 +12,11 @@ import numpy as np
 
 from tfrt import _native
 from tfrt.backends.cuda.context import Context as Gpu
+from tfrt.backends.cuda.context import context_of
+from tfrt.backends.device.hardware import Hardware
+from tfrt.backends.device.local import LocalDevice
+from tfrt.backends.device.streams import as_error
+from tfrt.corert.devices import find_device
 from tfrt.corert.meta import Array
 from tfrt.errors import Code, Error
 
@@ -23,14 +28,25 @@ if TYPE_CHECKING:
 class Context:
     """A device. It stands for its one context and its allocator too."""
 
-    name: str
-    platform: str
-    device: Any
+    hardware: Hardware
     gpu: Gpu | None  # if it is NVIDIA's, and so has addresses
 
+    @property
+    def name(self) -> str:
+        return self.hardware.name
+
     def call(self, method: str, *arguments: object) -> Any:
-        """One of the driver's."""
-        raise NotImplementedError
+        """One of the driver's that does not wait."""
+        with self.hardware.calling(method):
+            return getattr(self.hardware.driver, method)(*arguments)
+
+    def synchronize(self, event: object) -> None:
+        self.hardware.require_own()
+        try:
+            with self.hardware.driver.activate():
+                self.hardware.driver.synchronize(event)
+        except Exception as failure:
+            raise as_error(failure, f"work on {self.name}") from failure
 
     def require_gpu(self, what: str) -> Gpu:
         if self.gpu is None:
@@ -40,6 +56,16 @@ class Context:
     def require_own(self, what: str, other: Context, among_gpus: bool = False) -> None:
         if other.name != self.name and not (among_gpus and self.gpu and other.gpu):
             raise Error(f"{what} belongs to {other.name}, and cannot be used on {self.name}")
+
+
+def open_context(platform: str, ordinal: int) -> Context:
+    """The platform is a kind of device, in any case."""
+    if ordinal < 0:
+        raise Error(f"a device's number cannot be negative, but is {ordinal}")
+    device = find_device(f"{platform.lower()}:{ordinal}")
+    if not isinstance(device, LocalDevice):
+        raise Error(f"the platform must be a kind of device with a driver, such as CUDA, but is {platform!r:.80}")
+    return Context(device.hardware, context_of(ordinal) if device.name.startswith("cuda:") else None)
 
 
 class Stream:
@@ -70,7 +96,7 @@ class Stream:
             if not held:
                 return
             with contextlib.suppress(Error):  # the program's own synchronize reports it
-                self.context.call("synchronize", self.record())
+                self.context.synchronize(self.record())
 
 
 @dataclass(slots=True)
@@ -144,4 +170,4 @@ class Buffer:
     def pointer_text(self) -> str:
         """A device without addresses shows what identifies the allocation instead."""
         base = id(self.allocation) if self.allocation.address is None else 0
-        return f"{base + self.address:#x} ({self.context.platform if self.context else 'host'})"
+        return f"{base + self.address:#x} ({self.context.name.partition(':')[0].upper() if self.context else 'host'})"

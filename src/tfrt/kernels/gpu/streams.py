@@ -49,7 +49,7 @@ def wait(stream: Stream, event: Event) -> None:
 
 
 def _finished(context: KernelContext, stream: Stream, mark: object) -> Future:
-    return context.submit(lambda: stream.context.call("synchronize", mark))
+    return context.submit(lambda: stream.context.synchronize(mark))
 
 
 @gpu_kernel("stream.synchronize", "stream, chain -> chain")

@@ -2,17 +2,16 @@
 
 import numpy as np
 import pytest
+from real_devices import GPU, OPENCL, require
 from support import assert_same, eventually, randoms
 
 import tfrt
 from tfrt.data import Dataset
 
 
-@pytest.fixture(params=["cpu", "opencl:0", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", OPENCL, GPU])
 def device(request):
-    if request.param == "opencl:0":
-        request.getfixturevalue("opencl")
-    return request.param
+    return require(request.param)
 
 
 @pytest.mark.parametrize("batch", [0, 3])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from real_devices import require
 from support import assert_same, program, randoms, tool
 
 import tfrt
@@ -81,8 +82,7 @@ class Queue:
 
 @pytest.fixture(params=["OPENCL", pytest.param("CUDA", marks=pytest.mark.gpu)])
 def platform(request):
-    if request.param == "OPENCL":
-        request.getfixturevalue("opencl")
+    require(request.param.lower())
     return request.param
 
 

@@ -6,7 +6,7 @@ NATIVE := CMakeLists.txt $(wildcard native/*/* src/tfrt/include/*)
 # Editable, with the build folder kept, so that a change to one C++ file recompiles only that file.
 INSTALL = $(PIP) --no-build-isolation --config-settings=build-dir=build/native --editable
 
-.PHONY: demo test test-slow test-wide generated lint bench clean
+.PHONY: demo test test-slow test-wide generated lint bench gpu clean
 .PRECIOUS: $(VENV)/extra-%
 
 demo: $(VENV)/installed
@@ -49,6 +49,12 @@ bench: $(VENV)/extra-bench
 	$(BIN)/python benchmarks/data.py
 	$(BIN)/python benchmarks/all_reduce.py
 	$(BIN)/python benchmarks/machines.py
+
+# Needs an NVIDIA GPU. The first command fails without one, where the tests would only skip.
+gpu: $(VENV)/extra-test $(VENV)/extra-cuda $(VENV)/extra-bench
+	$(BIN)/tfrt devices --check cuda
+	$(BIN)/pytest -q -m gpu tests tests/slow
+	$(BIN)/python benchmarks/gpu.py
 
 clean:
 	rm -rf $(VENV) build

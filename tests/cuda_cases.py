@@ -31,7 +31,9 @@ def convolution(image, filter, stride=1, padding="SAME", fused_ops=("BiasAdd", "
 
 def attention(batch, mask, scale=0.35):
     queries, keys, values = f(batch, 5, 3, 8), f(batch, 7, 3, 8, seed=1), f(batch, 7, 3, 4, seed=2)
-    return case("_Attention", queries, keys, values, mask, equation="btnh,bsnh,bsnd->bnts->btnd", scale=scale, fill=-1e9)
+    return case(
+        "_Attention", queries, keys, values, mask, equation="btnh,bsnh,bsnd->bnts->btnd", scale=scale, fill=-1e9
+    )
 
 
 LAYER_NORM = program(
@@ -60,6 +62,8 @@ REQUIRED = [
     case("Sum", f(70_000) + 1, i(0)),
     case("Min", f(5, 3, 40), i([0, 2]), keep_dims=True),
     case("StridedSlice", f(2, 9, 9, 3), i([0, 8, 1]), i([2, 0, 9]), i([1, -2, 2])),
+    case("SplitV", f(4, 6), i([1, -1, 2]), i(1), num_split=3),
+    case("GatherV2", f(3, 5, 4), i([[4, 0], [1, 1]], np.int64), i(-2)),
     case("Pad", f(2, 3, 4), i([[0, 0], [1, 2], [3, 0]])),
     case("MaxPool", f(2, 8, 7, 3), ksize=(1, 3, 3, 1), strides=(1, 2, 2, 1), padding="SAME"),
     case("AvgPool", f(2, 8, 7, 3), ksize=(1, 3, 2, 1), strides=(1, 2, 1, 1), padding="SAME"),
@@ -104,7 +108,9 @@ def offer(name, attributes, inputs, outputs):
 
 def _planned(name, inputs, attributes, are_constant):
     definition, inputs = find_op(name), [np.asarray(value) for value in flat(inputs)]
-    typed = {key: dtypes.from_numpy(np.dtype(v)) if isinstance(v, type | np.dtype) else v for key, v in attributes.items()}
+    typed = {
+        key: dtypes.from_numpy(np.dtype(v)) if isinstance(v, type | np.dtype) else v for key, v in attributes.items()
+    }
     attributes = definition.bind_attributes({key: value for key, value in typed.items() if key != "compared"})
     with np.errstate(all="ignore"):
         expected = definition.evaluate(inputs, attributes)

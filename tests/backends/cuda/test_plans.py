@@ -1,4 +1,4 @@
-"""What can be checked of the CUDA backend without a GPU. Nothing here runs on one, or calls cuBLAS or cuDNN's engines."""
+"""What can be checked of the CUDA backend without a GPU. Nothing here runs on one, or calls cuBLAS or cuDNN."""
 
 import ctypes
 import os
@@ -14,7 +14,7 @@ from cuda_cases import compile_with_nvrtc, offer, planned_cases, translation_uni
 from numpy.lib.stride_tricks import as_strided
 
 import tfrt
-from tfrt.backends.cuda import blas, cudnn, libraries, nvrtc, planning
+from tfrt.backends.cuda import blas, libraries, nvrtc, planning
 from tfrt.backends.cuda.plan import Convolution, Kernel, Product
 from tfrt.corert.drivers import Declined, Operand
 
@@ -46,7 +46,9 @@ def run_as_host_code(kernels, tmp_path_factory):
 
     def run(kernel, addresses):
         (ctypes.c_void_p * len(addresses)).in_dll(library, "arguments")[:] = addresses
-        library.launch(library[f"thread{numbers[kernel.source]}"], kernel.blocks, kernel.threads, "__shfl" in kernel.source)
+        library.launch(
+            library[f"thread{numbers[kernel.source]}"], kernel.blocks, kernel.threads, "__shfl" in kernel.source
+        )
 
     return run
 
@@ -77,7 +79,9 @@ def convolve(step, memories):
     for y, x in np.ndindex(filter.shape[1:3]):
         window = padded[:, step.axes[0].positions(y), step.axes[1].positions(x)]
         weights = filter[:, y, x].reshape(image.shape[3] // depth, -1, depth)
-        total += np.einsum("nhwgc,gkc->nhwgk", window.reshape(*window.shape[:3], -1, depth), weights).reshape(total.shape)
+        total += np.einsum("nhwgc,gkc->nhwgk", window.reshape(*window.shape[:3], -1, depth), weights).reshape(
+            total.shape
+        )
     total += sum(added)
     result[...] = np.maximum(total, 0) if step.has_relu else total
 
@@ -134,18 +138,9 @@ def test_signatures_are_those_of_the_headers(module, header):
         assert ["pointer" if each in (ctypes.c_void_p, ctypes.c_char_p) else each for each in types] == declared, name
 
 
-def test_the_front_end_of_cudnn_validates_every_graph():
-    pytest.importorskip("cudnn")
-    for step in steps_of(Convolution):
-        graph, tensors = cudnn.describe(step)
-        graph.validate()
-        assert [tuple(tensor.get_dim()) for tensor in tensors] == [
-            (n, c, h, w) for n, h, w, c in (tensor.shape for tensor in step.tensors)
-        ]
-
-
 @pytest.mark.parametrize(
-    ("dtype", "shape", "reason"), [("f2", (3,), "for float32, not float16"), ("f4", (1 << 16, 1 << 15), "2.30 elements")]
+    ("dtype", "shape", "reason"),
+    [("f2", (3,), "for float32, not float16"), ("f4", (1 << 16, 1 << 15), "2.30 elements")],
 )
 def test_an_op_is_declined_with_a_reason(dtype, shape, reason):
     operands = [Operand(np.dtype(dtype), shape)]

@@ -1,1 +1,5 @@
-"""NVIDIA's GPUs. Importing a module of this package loads none of NVIDIA's libraries."""
+"""NVIDIA's GPUs. Importing this package registers the driver, and loads none of NVIDIA's libraries."""
+
+from tfrt.backends.cuda import driver
+
+__all__ = ["driver"]

@@ -10,6 +10,7 @@ import numpy as np
 
 from tfrt.backends.cuda.plan import Plan, Tensor, planner
 from tfrt.backends.cuda.programs import Formula, apply
+from tfrt.backends.cuda.source import add_kernel
 from tfrt.corert.registry import find_op
 from tfrt.ops.slicing import VIEW_OPS
 
@@ -75,3 +76,18 @@ def _tile(plan: Plan) -> None:
 @planner("Fill")
 def _fill(plan: Plan) -> None:
     copy(plan, plan.inputs[1].reshaped(()), plan.outputs[0])
+
+
+@planner("Gather", "GatherV2")
+def _gather(plan: Plan, *, batch_dims: int = 0, **_: Any) -> None:
+    """The runtime reports an index that is out of range, so the kernel only has to survive it."""
+    plan.op.require(not batch_dims, "it has batch axes")
+    (source, indices), result = plan.inputs[:2], plan.outputs[0]
+    axis = np.ravel(plan.value(2))[0] % len(source.shape) if plan.op.name == "GatherV2" else 0
+    length, inner = source.shape[axis], math.prod(source.shape[axis + 1 :])
+    body = [
+        f"const long long index = p1[item / {inner} % {indices.size}];",
+        f"const unsigned start = item / {inner * indices.size} * {length * inner} + item % {inner};",
+        f"p2[item] = index >= 0 && index < {length} ? p0[start + index * {inner}] : 0;",
+    ]
+    add_kernel(plan, [_as_bits(plan, source), indices, _as_bits(plan, result)], body, result.size)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrt.backends.cuda import libraries, planning
+from tfrt.backends.cuda import libraries, nccl, planning
 from tfrt.backends.cuda.context import context_of
 from tfrt.backends.cuda.launcher import Launcher
 from tfrt.corert.drivers import AllReduce, Buffer, Driver, Event, Launch, Op, Stream, register_device
@@ -76,9 +76,8 @@ class CudaDriver(Driver):
 
     def capture(self, stream: Stream, enqueue: Callable[[], None]) -> Callable[[Stream], object]:
         self.launcher.blas(stream)  # making a handle is not for a stream that is being captured
-        graph = self._context.capture(stream, enqueue)
-        # The graph points into the kernels' modules, which the launches own.
-        return lambda stream, _launches=enqueue: graph.launch(stream)  # type: ignore[misc]
+        replay: Callable[[Stream], object] = self._context.capture(stream, enqueue).launch
+        return replay
 
     def dlpack_device(self) -> tuple[int, int]:
         return _DLPACK_CUDA, self._context.ordinal
@@ -96,6 +95,9 @@ class CudaDriver(Driver):
                 array = shared.copy(order="C")
                 stream.synchronize()  # nothing keeps the original after this
         return array.data, array.dtype, array.shape
+
+    def join_group(self, rank: int, size: int, share: Callable[[bytes], bytes]) -> AllReduce | None:
+        return nccl.join_group(self._context, rank, size, share)
 
 
 @CudaDriver.op(*planning.OP_NAMES)

@@ -44,9 +44,9 @@ def device_count() -> int:
 
 def as_error(exception: BaseException) -> Error | None:
     """None unless it is a failure that CuPy reports."""
-    if isinstance(exception, MemoryError):
-        return Error(f"the GPU is out of memory: {exception}", Code.RESOURCE_EXHAUSTED)
     cuda = cupy().cuda
+    if isinstance(exception, cuda.memory.OutOfMemoryError):
+        return Error(f"the GPU is out of memory: {exception}", Code.RESOURCE_EXHAUSTED)
     if isinstance(exception, cuda.runtime.CUDARuntimeError | cuda.driver.CUDADriverError):
         return Error(f"CUDA failed: {exception}", _CODES.get(exception.status, Code.INTERNAL))
     return None

@@ -14,7 +14,11 @@ SIGNATURES = {
     "nvrtcDestroyProgram": (c_void_p,),
     "nvrtcGetNumSupportedArchs": (c_void_p,),
     "nvrtcGetSupportedArchs": (c_void_p,),
-    **{f"nvrtcGet{part}{size}": (c_void_p, c_void_p) for part in ("ProgramLog", "CUBIN", "PTX") for size in ("", "Size")},
+    **{
+        f"nvrtcGet{part}{size}": (c_void_p, c_void_p)
+        for part in ("ProgramLog", "CUBIN", "PTX")
+        for size in ("", "Size")
+    },
 }
 
 

@@ -70,12 +70,16 @@ class Formula:
             self._plan.op.require(varies or self._length == 1, "it reduces a row that is broadcast")
             return self._add(name, operands)
         self._plan.op.require(name in _EXPRESSIONS, f"no kernel is for {name}")
-        return self._add(_EXPRESSIONS[name].format(*(f"v{n}" for n in operands), alpha=literal(alpha)), operands, varies)
+        return self._add(
+            _EXPRESSIONS[name].format(*(f"v{n}" for n in operands), alpha=literal(alpha)), operands, varies
+        )
 
     def softmax(self, logits: int, logarithm: bool = False) -> int:
         shifted = self.apply("Sub", logits, self.apply("_RowMax", logits))
         total = self.apply("_RowSum", weights := self.apply("Exp", shifted))
-        return self.apply("Sub", shifted, self.apply("Log", total)) if logarithm else self.apply("RealDiv", weights, total)
+        return (
+            self.apply("Sub", shifted, self.apply("Log", total)) if logarithm else self.apply("RealDiv", weights, total)
+        )
 
     def _loop(self, wanted: int, lanes: int, statement: str) -> Iterator[str]:
         needed = {wanted}

@@ -97,13 +97,17 @@ def _filter(plan: Plan) -> Tensor:
     return filter
 
 
-def _with_cudnn(is_fused: bool, plan: Plan, *, fused_ops: Strings = (), leakyrelu_alpha: float = 0, **rest: Any) -> None:
+def _with_cudnn(
+    is_fused: bool, plan: Plan, *, fused_ops: Strings = (), leakyrelu_alpha: float = 0, **rest: Any
+) -> None:
     axes, (image, _, *added) = _filter_axes(plan, **rest), plan.inputs
     if is_fused:
         plan.op.require(added and set(fused_ops) <= {"BiasAdd", "Add", "Relu"}, "cuDNN does not fuse these ops")
     # cuDNN's engines know the residual before the bias.
     terms = [tensor.reshaped((1, 1, 1, *tensor.shape)[-4:]) for tensor in reversed(added)] * is_fused
-    plan.steps.append(Convolution(axes, is_fused and "Relu" in fused_ops, (image, _filter(plan), *terms, *plan.outputs)))
+    plan.steps.append(
+        Convolution(axes, is_fused and "Relu" in fused_ops, (image, _filter(plan), *terms, *plan.outputs))
+    )
     if not is_fused:
         add_epilogue(plan, fused_ops, leakyrelu_alpha)
 

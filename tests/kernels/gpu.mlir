@@ -24,7 +24,8 @@ func.func @two_streams() -> !t.tensor {
   tfrt.return %result : !t.tensor
 }
 
-func.func @buffers(%device: !tfrt_gpu.device, %event: !tfrt_gpu.event, %host: !ht.host_buffer, %n: ui64, %shape: !ts.shape) {
+func.func @buffers(%device: !tfrt_gpu.device, %event: !tfrt_gpu.event, %host: !ht.host_buffer, %n: ui64, %shape: !ts.shape)
+    -> !tfrt.chain {
   %0 = tfrt.new.chain
   %context = tfrt_gpu.context.create %device
   %pinned = tfrt_gpu.mem.register %context, %host
@@ -33,7 +34,7 @@ func.func @buffers(%device: !tfrt_gpu.device, %event: !tfrt_gpu.event, %host: !h
   %tensor = tfrt_gpu.tensor.make.f64 %view, %shape, %1
   %2 = tfrt_gpu.tensor.print_metadata %tensor, %1
   %3 = tfrt_gpu.event.synchronize %event, %2
-  tfrt.return
+  tfrt.return %3 : !tfrt.chain
 }
 
 func.func @code(%stream: !tfrt_gpu.stream, %n: ui32, %x: f32) {

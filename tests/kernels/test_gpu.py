@@ -177,6 +177,13 @@ def test_a_registered_buffer_is_the_hosts_memory(queue):
     assert host.tolist() == [0, -1, -1, 3, 4, 0, -1, -1]
 
 
+def test_a_read_only_argument_is_not_written(queue):
+    frozen = np.frombuffer(bytes(16), np.uint8)
+    run("mem.copy", frozen, queue.put(np.ones(16, np.uint8)), queue.stream)
+    run("stream.synchronize", queue.stream)
+    assert not frozen.any()
+
+
 def test_views_of_a_devices_memory(queue, platform):
     data = np.arange(4, dtype=np.int32)
     buffer = queue.put(data)
@@ -190,29 +197,29 @@ def test_views_of_a_devices_memory(queue, platform):
             queue.get(inner, data[:2])
 
 
-def test_metadata(queue, platform, capfd):
-    run("mem.print_metadata", buffer := queue.empty(48))
-    run("tensor.print_metadata", run("tensor.make.f64", buffer, Value((2, 3), "!ts.shape")))
+def test_metadata(queue, platform, tmp_path, capfd):
+    program(tmp_path, TOUR.read_text())["buffers"](
+        run("device.get", platform, 0).value, run("event.create", queue.context).value, np.zeros(96, np.uint8), 48, (2, 3)
+    )
     pointer = rf"pointer=0x[0-9a-f]+ \({platform}\)"
     expected = rf"GpuBuffer<{pointer}, size=48>\nDenseGpuTensor<dtype=f64, shape=\[2, 3\], {pointer}>\n"
     assert re.fullmatch(expected, capfd.readouterr().out)
 
 
 def test_bad_sizes_are_refused(queue):
-    buffer, stream, frozen = queue.empty(16), queue.stream, np.frombuffer(bytes(16), np.uint8)
+    buffer, stream = queue.empty(16), queue.stream
     first, second = (run("mem.view", buffer, u64(offset), u64(8)) for offset in (0, 2))
     for message, *call in [
         ("cannot be negative, but is -1", "mem.allocate", queue.allocator, stream, i64(-1)),
         ("destination has 16 bytes and the source 8", "mem.copy", buffer, first, stream),
         ("overlap: they are 2 apart", "mem.copy", second, first, stream),
-        ("the destination is read-only", "mem.copy", frozen, buffer, stream),
-        ("contiguous vector of uint8", "mem.copy", buffer, Value(frozen[::2], "!ht.host_buffer"), stream),
+        ("contiguous vector of uint8", "mem.copy", buffer, Value(randoms(16), "!ht.host_buffer"), stream),
         ("9 bytes at offset 0 does not fit a buffer of 8", "mem.view", first, u64(0), u64(9)),
         ("offset 18446744073709551615 does not fit", "mem.view", buffer, u64(2**64 - 1), u64(2)),
         ("6 bytes cannot be filled with values of 4", "mem.set", queue.empty(6), 1, stream),
         ("aligned to its elements of 4 bytes", "mem.set", second, 1, stream),
         ("needs 20 bytes, but the buffer has 16", "tensor.make.i32", buffer, Value((5,), "!ts.shape")),
-        ("expected a tensor from tfrt_gpu.tensor.make", "tensor.print_metadata", Value(frozen, "!t.tensor")),
+        ("expected a tensor from tfrt_gpu.tensor.make", "tensor.print_metadata", Value(randoms(4), "!t.tensor")),
     ]:
         with pytest.raises(tfrt.Error, match=message):
             run(*call)

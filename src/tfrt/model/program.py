@@ -167,6 +167,8 @@ def _argument(value: Any, type: str, what: str) -> object:
         except ValueError as error:
             raise Error(f"{what} must be an array: {error}") from None
         return to_array(value, dtypes.STRING, what) if array.dtype.kind in "OSU" else array
+    if type == "!ht.host_buffer" and hasattr(value, "flags") and not value.flags.writeable:
+        return value.copy()  # kernels write buffers in place too
     return value.encode() if type == "!tfrt.string" and isinstance(value, str) else value
 
 

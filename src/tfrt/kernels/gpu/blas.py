@@ -78,9 +78,9 @@ class _Call:
             self._held.append(array := np.array([value]).astype(dtype))
         return int(array.ctypes.data)
 
-    def elements(self, name: str, buffer: Buffer, type: str, count: int, is_written: bool) -> int:
+    def elements(self, name: str, buffer: Buffer, type: str, count: int) -> int:
         """The address of a buffer that must have that many."""
-        self._held.append(buffer.use(name, self._stream.context, is_written))
+        self._held.append(buffer.use(name, self._stream.context))
         if (size := count * TYPES[type].size) > buffer.size:
             raise Error(f"{name} spans {count} elements of {type}, or {size} bytes, but its buffer has {buffer.size}")
         buffer.require_aligned(name, TYPES[type].size)
@@ -99,7 +99,7 @@ class _Call:
         is_interleaved = stride >= rows and (batch - 1) * stride + rows <= leading
         if is_written and batch > 1 and stride < one and not is_interleaved:
             raise Error(f"the matrices of {name} overlap: each spans {one} elements, but the stride is {stride}")
-        return self.elements(name, buffer, type, one and one + (batch - 1) * stride, is_written)
+        return self.elements(name, buffer, type, one and one + (batch - 1) * stride)
 
     def table(self, first: int, step: int, count: int) -> int:
         """The address, on the GPU, of a list of evenly spaced addresses."""
@@ -153,7 +153,7 @@ def axpy(
         raise Error(f"the strides of x and y cannot be 0, but are {x_step} and {y_step}")
     arguments = [n, call.scalar("alpha", alpha, scale), TYPES[scale].code]
     for name, buffer, step in (("x", x, x_step), ("y", y, y_step)):
-        address = call.elements(name, buffer, x_type, n and (n - 1) * abs(step) + 1, name == "y")
+        address = call.elements(name, buffer, x_type, n and (n - 1) * abs(step) + 1)
         arguments += [address, TYPES[x_type].code, step]
     call.run("cublasAxpyEx", *arguments, TYPES[execution].code)
 

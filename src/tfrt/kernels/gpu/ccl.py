@@ -37,7 +37,7 @@ class Handle:
         dtype, held, buffers = dtypes.BY_NAME[TYPES[type.decode()]], [], []
         for what, buffer in (("the input", input), ("the output", output)):
             if buffer is not None:
-                held.append(buffer.use(what, self.device, is_written=buffer is output))
+                held.append(buffer.use(what, self.device))
                 if buffer.size % dtype.size:
                     raise Error(f"{what} must be whole elements of {dtype.size} bytes, but has {buffer.size} bytes")
                 buffer.require_aligned(what, dtype.size)
@@ -121,7 +121,7 @@ def all_to_all(handle: Handle, input: Buffer, output: Buffer, *, data_type: byte
     if input.overlaps(output):
         raise Error("the input and the output cannot overlap")
     # Before any is queued, since a send without its receive would never end.
-    output.use("the output", handle.device, is_written=True)
+    output.use("the output", handle.device)
     output.require_aligned("the output", dtypes.BY_NAME[TYPES[data_type.decode()]].size)
     for peer in range(handle.size):
         send(handle, input.view(peer * block, block), peer, data_type=data_type)

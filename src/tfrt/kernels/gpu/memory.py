@@ -63,7 +63,7 @@ gpu_kernel("mem.view", "buffer, ui64, ui64 -> buffer")(Buffer.view)
 @gpu_kernel("mem.copy", "buffer|host, buffer|host, stream, chain -> chain", _TYPED)
 def copy(destination: Buffer | Array, origin: Buffer | Array, stream: Stream) -> None:
     target, source, device = Buffer.of(destination), Buffer.of(origin), stream.context
-    held = target.use("the destination", device, True, True), source.use("the source", device, False, True)
+    held = target.use("the destination", device, among_gpus=True), source.use("the source", device, among_gpus=True)
     if target.size != source.size:
         raise Error(f"sizes must be equal, but the destination has {target.size} bytes and the source {source.size}")
     if not target.size or target.distance_to(source) == 0:
@@ -97,7 +97,7 @@ def _for_driver(buffer: Buffer, owner: Any, device: Context) -> Any:
 
 @gpu_kernel("mem.set", "buffer, number, stream, chain -> chain", _TYPED)
 def fill(context: KernelContext, buffer: Buffer, value: Any, stream: Stream) -> None:
-    held, bits = buffer.use("the buffer", stream.context, True), scalar_bits(value, context.site.argument_types[1])
+    held, bits = buffer.use("the buffer", stream.context), scalar_bits(value, context.site.argument_types[1])
     count, rest = divmod(buffer.size, len(bits))
     if rest:
         raise Error(f"a buffer of {buffer.size} bytes cannot be filled with values of {len(bits)}")

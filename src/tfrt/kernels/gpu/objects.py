@@ -139,13 +139,11 @@ class Buffer:
             raise Error(f"{what} has been deallocated", Code.FAILED_PRECONDITION)
         return owner
 
-    def use(self, what: str, context: Context, is_written: bool = False, among_gpus: bool = False) -> Any:
+    def use(self, what: str, context: Context, among_gpus: bool = False) -> Any:
         """Checks that work on that device may touch it, and returns what must be held until the work has ended."""
         owner = self.owner(what)
         if self.context:
             context.require_own(what, self.context, among_gpus)
-        if is_written and self.allocation.is_host and not owner.flags.writeable:
-            raise Error(f"{what} is read-only")
         return owner
 
     def require_aligned(self, what: str, size: int) -> None:

@@ -1,0 +1,1 @@
+"""The conformance suite for devices, which `tfrt devices --check` runs."""

@@ -83,7 +83,9 @@ def test_the_casts_compile():
 
 def test_the_calls_agree_with_nccls_header():
     try:
-        header = importlib.metadata.distribution("nvidia-nccl-cu13").locate_file("nvidia/nccl/include/nccl.h").read_text()
+        header = (
+            importlib.metadata.distribution("nvidia-nccl-cu13").locate_file("nvidia/nccl/include/nccl.h").read_text()
+        )
     except importlib.metadata.PackageNotFoundError:
         pytest.skip("NCCL is not installed")
     types = {"size_t": ctypes.c_size_t, "ncclUniqueId": nccl.UniqueId}
@@ -91,7 +93,9 @@ def test_the_calls_agree_with_nccls_header():
     for name, ours in nccl.SIGNATURES.items():
         parameters = filter(None, re.search(rf"ncclResult_t +{name}\(([^)]*)\);", header)[1].split(","))
         assert ours == tuple(types.get(parameter.split()[-2], ctypes.c_void_p) for parameter in parameters), name
-    for name, code in ({f"nccl{name.capitalize()}": n for name, n in nccl.DATA_TYPES.items()} | nccl.REDUCTIONS).items():
+    for name, code in (
+        {f"nccl{name.capitalize()}": n for name, n in nccl.DATA_TYPES.items()} | nccl.REDUCTIONS
+    ).items():
         assert re.search(rf"\b{name} += {code},", header), name
     assert f"#define NCCL_UNIQUE_ID_BYTES {ctypes.sizeof(nccl.UniqueId)}\n" in header
 

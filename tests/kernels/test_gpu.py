@@ -119,7 +119,9 @@ def test_bad_text_is_refused(old, new, message):
 
 
 def test_a_missing_gpu_is_explained():
-    done = tool("tfrt", "run", TOUR, "--signature", "two_streams", check=False, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    done = tool(
+        "tfrt", "run", TOUR, "--signature", "two_streams", check=False, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    )
     assert done.returncode == 1
     assert re.search(rb"gpu.mlir:5:.*(CUDA finds no GPU|tfrt\[cuda\])", done.stderr, re.DOTALL)
 
@@ -159,7 +161,9 @@ def test_memory_outlives_the_work_that_uses_it(queue):
     np.testing.assert_array_equal([queue.get(target, expected[0]) for target in targets], expected)
 
 
-@pytest.mark.parametrize("value", [np.int8(-3), np.float16(0.5), f32(-2.5), u32(4e9), i64(-7), u64(2**63 + 5)], ids=repr)
+@pytest.mark.parametrize(
+    "value", [np.int8(-3), np.float16(0.5), f32(-2.5), u32(4e9), i64(-7), u64(2**63 + 5)], ids=repr
+)
 @pytest.mark.parametrize("count", [0, 37])
 def test_set_fills_with_the_operands_type(queue, value, count):
     expected = np.full(count, value)
@@ -199,7 +203,11 @@ def test_views_of_a_devices_memory(queue, platform):
 
 def test_metadata(queue, platform, tmp_path, capfd):
     program(tmp_path, TOUR.read_text())["buffers"](
-        run("device.get", platform, 0).value, run("event.create", queue.context).value, np.zeros(96, np.uint8), 48, (2, 3)
+        run("device.get", platform, 0).value,
+        run("event.create", queue.context).value,
+        np.zeros(96, np.uint8),
+        48,
+        (2, 3),
     )
     pointer = rf"pointer=0x[0-9a-f]+ \({platform}\)"
     expected = rf"GpuBuffer<{pointer}, size=48>\nDenseGpuTensor<dtype=f64, shape=\[2, 3\], {pointer}>\n"
@@ -238,11 +246,28 @@ R32, N, T = "CUDA_R_32F", "CUBLAS_OP_N", "CUBLAS_OP_T"
 def product(queue, **changes):
     """Two products of 2 x 4 by 4 x 3, in buffers that just hold them."""
     given = {
-        **{"transA": N, "transB": N, "m": 2, "n": 3, "k": 4, "alpha": f32(2)},
-        **{"A": queue.empty(64), "typeA": R32, "lda": 2, "strideA": i64(8)},
-        **{"B": queue.empty(96), "typeB": R32, "ldb": 4, "strideB": i64(12), "beta": f32(0)},
-        **{"C": queue.empty(48), "typeC": R32, "ldc": 2, "strideC": i64(6), "batch": 2},
-        **{"compute": "CUBLAS_COMPUTE_32F", "algo": run("blas.gemm.algo", "CUBLAS_GEMM_DEFAULT")},
+        "transA": N,
+        "transB": N,
+        "m": 2,
+        "n": 3,
+        "k": 4,
+        "alpha": f32(2),
+        "A": queue.empty(64),
+        "typeA": R32,
+        "lda": 2,
+        "strideA": i64(8),
+        "B": queue.empty(96),
+        "typeB": R32,
+        "ldb": 4,
+        "strideB": i64(12),
+        "beta": f32(0),
+        "C": queue.empty(48),
+        "typeC": R32,
+        "ldc": 2,
+        "strideC": i64(6),
+        "batch": 2,
+        "compute": "CUBLAS_COMPUTE_32F",
+        "algo": run("blas.gemm.algo", "CUBLAS_GEMM_DEFAULT"),
     } | changes
     if given["batch"] is None:
         given = {name: item for name, item in given.items() if name not in ("strideA", "strideB", "strideC", "batch")}

@@ -149,7 +149,12 @@ class Recipe:
     """Opens `make(scope, state, *arguments)`. A saved position fits only recipes with the same labels."""
 
     def __init__(
-        self, label: str | Callable[[], str], make: Callable[..., Cursor], *arguments: Any, shared: Shared | None = None, is_last: bool = False,
+        self,
+        label: str | Callable[[], str],
+        make: Callable[..., Cursor],
+        *arguments: Any,
+        shared: Shared | None = None,
+        is_last: bool = False,
     ) -> None:
         self._label, self.make, self._arguments, self._shared = label, make, arguments, shared
         self._is_last = is_last

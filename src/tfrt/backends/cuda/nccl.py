@@ -126,7 +126,9 @@ def join_group(context: Context, rank: int, size: int, share: Callable[[bytes], 
     communicator = Communicator(context, rank, size, share(b"" if rank else unique_id()))
 
     def add(stream: Stream, target: Memory, source: Memory, type: str, count: int) -> None:
-        communicator.call("ncclAllReduce", stream, source.ptr, target.ptr, count, DATA_TYPES[type], REDUCTIONS["ncclSum"])
+        communicator.call(
+            "ncclAllReduce", stream, source.ptr, target.ptr, count, DATA_TYPES[type], REDUCTIONS["ncclSum"]
+        )
 
     def cast(stream: Stream, target: Memory, source: Memory, name: str, count: int) -> None:
         arguments, blocks = list(map(np.uint64, (source.ptr, target.ptr, count))), -(-count // _CAST_THREADS)

@@ -20,7 +20,7 @@ def _call(context: Context, function: str, *arguments: object) -> list[Any]:
         status, *results = getattr(libraries.module("cuda.bindings.driver"), function)(*arguments)
         if status:
             raise libraries.cupy().cuda.driver.CUDADriverError(int(status))
-    return results
+    return list(results)
 
 
 def uuid(context: Context) -> bytes:

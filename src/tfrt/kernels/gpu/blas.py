@@ -35,16 +35,25 @@ SIDES = {"CUBLAS_SIDE_LEFT": 0, "CUBLAS_SIDE_RIGHT": 1}
 FILLS = {"CUBLAS_FILL_MODE_LOWER": 0, "CUBLAS_FILL_MODE_UPPER": 1}
 DIAGONALS = {"CUBLAS_DIAG_NON_UNIT": 0, "CUBLAS_DIAG_UNIT": 1}
 ALGORITHMS = {
-    **{"CUBLAS_GEMM_DEFAULT": -1, "CUBLAS_GEMM_DEFAULT_TENSOR_OP": 99},
+    "CUBLAS_GEMM_DEFAULT": -1,
+    "CUBLAS_GEMM_DEFAULT_TENSOR_OP": 99,
     **{f"CUBLAS_GEMM_ALGO{number}": number for number in range(24)},
     **{f"CUBLAS_GEMM_ALGO{number}_TENSOR_OP": 100 + number for number in range(16)},
 }
 COMPUTE_TYPES = {
     f"CUBLAS_COMPUTE_{name}": code
     for name, code in {
-        **{"16F": 64, "32F": 68, "64F": 70, "32I": 72},
-        **{"16F_PEDANTIC": 65, "32F_PEDANTIC": 69, "64F_PEDANTIC": 71, "32I_PEDANTIC": 73},
-        **{"32F_FAST_16F": 74, "32F_FAST_16BF": 75, "32F_FAST_TF32": 77},
+        "16F": 64,
+        "32F": 68,
+        "64F": 70,
+        "32I": 72,
+        "16F_PEDANTIC": 65,
+        "32F_PEDANTIC": 69,
+        "64F_PEDANTIC": 71,
+        "32I_PEDANTIC": 73,
+        "32F_FAST_16F": 74,
+        "32F_FAST_16BF": 75,
+        "32F_FAST_TF32": 77,
     }.items()
 }
 # A precision -> the types of A and B, and of C, that cuBLAS multiplies in it.
@@ -231,5 +240,8 @@ def trsm_batch(*operands: Any, **words: bytes) -> None:
     if m and n and batch:
         if b.distance_to(a) == 0:
             raise Error("B cannot be the same memory as A")
-        tables = call.table(a_address, size * a_leading * order, batch), call.table(b_address, size * b_leading * n, batch)
+        tables = (
+            call.table(a_address, size * a_leading * order, batch),
+            call.table(b_address, size * b_leading * n, batch),
+        )
         call.run(f"cublas{_LETTERS[type]}trsmBatched", *head, tables[0], a_leading, tables[1], b_leading, batch)

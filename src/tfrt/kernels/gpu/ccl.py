@@ -14,7 +14,13 @@ from tfrt.kernels.gpu.definitions import gpu_kernel, in_turn
 from tfrt.kernels.gpu.objects import Buffer, Context, Stream
 
 TYPES = {f"nccl{name.capitalize()}": name for name in nccl.DATA_TYPES}
-TYPES |= {"ncclChar": "int8", "ncclInt": "int32", "ncclHalf": "float16", "ncclFloat": "float32", "ncclDouble": "float64"}
+TYPES |= {
+    "ncclChar": "int8",
+    "ncclInt": "int32",
+    "ncclHalf": "float16",
+    "ncclFloat": "float32",
+    "ncclDouble": "float64",
+}
 
 
 class _Queued(NamedTuple):

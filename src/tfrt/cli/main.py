@@ -201,8 +201,17 @@ def bench(
 
 
 @commands.command()
-def devices() -> None:
+@click.option("--check", metavar="DEVICE", help="Run the conformance suite on this device.")
+@click.option("--only", metavar="TEXT", default="", help="Run only the checks with this in their names.")
+def devices(check: str | None, only: str) -> None:
     """List the devices, and say what is missing for those that cannot be used."""
+    if check is not None:
+        from tfrt.cli.conformance import print_conformance
+
+        print_conformance(check, only)
+        return
+    if only:
+        raise click.UsageError("--only needs --check.")
     from tfrt.backends.device.discovery import survey
     from tfrt.host.context import cpu_count
 

@@ -2,13 +2,14 @@
 
 import ctypes
 import importlib.metadata
+import os
 import re
 
 import ml_dtypes
 import numpy as np
 import pytest
 from real_devices import GPU, OPENCL, require
-from support import assert_same, randoms
+from support import ROOT, assert_same, randoms, tool
 
 import tfrt
 from tfrt import raw_ops as ops
@@ -112,3 +113,24 @@ def test_nccl_sums_in_each_bring_up(replicas):
                 for found in pod.run(lambda x=typed: summed(x[replica_id()], f"cuda:{replica_id()}", groups)):
                     assert found.tobytes() == typed.astype(np.float64).sum(0).astype(typed.dtype).tobytes()
         assert report.ops["CrossReplicaSum"] == replicas * len(DTYPES)
+
+
+def test_an_empty_tensor_takes_part_in_the_checks(tmp_path):
+    """On a device with an all-reduce, which a replica must never enter alone."""
+    (tmp_path / "script.py").write_text("""if True:
+        import numpy as np, tfrt, threaded_device
+        pod = tfrt.distributed.initialize(cores_per_host=2, collective_timeout=10)
+
+        def step(shapes, groups):
+            me = tfrt.distributed.replica_id()
+            x = tfrt.constant(np.ones(shapes[me], np.float32), device=f"threaded:{me}")
+            return tfrt.raw_ops.CrossReplicaSum(input=x, group_assignment=groups).numpy().tolist()
+
+        print(pod.run(lambda: step([(2,), (0,)], [[0], [1]])))
+        try:
+            pod.run(lambda: step([(2,), (0, 2)], [[0, 1]]))
+        except tfrt.Error as error:
+            print(error.code.name)
+    """)
+    output = tool("python", tmp_path / "script.py", env=os.environ | {"PYTHONPATH": str(ROOT / "tests")}).stdout
+    assert output.decode().splitlines() == ["[[1.0, 1.0], []]", "INVALID_ARGUMENT"]

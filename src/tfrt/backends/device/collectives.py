@@ -66,7 +66,7 @@ class Groups:
 
     def sum(self, assignment: Array, request: _native.Request | None, tensor: Array | LocalTensor) -> list[Any]:
         device, hardware, core = self._device, self._device.hardware, current_core()
-        if not implements(hardware.driver, "join_group") or core is None or 0 in tensor.shape:
+        if not implements(hardware.driver, "join_group") or core is None:
             raise Declined(NO_ALL_REDUCE)
         source = tensor if isinstance(tensor, LocalTensor) else device.put(tensor)
         meta = Meta(source.meta().dtype, source.shape)
@@ -83,7 +83,8 @@ class Groups:
 
         def enqueue(work: Work) -> None:
             target = hardware.take(work, meta.size * meta.dtype.size)
-            all_reduce(work.stream.handle, target.buffer, source.read_by(work).buffer, meta.dtype.numpy, meta.size)
+            if meta.size:
+                all_reduce(work.stream.handle, target.buffer, source.read_by(work).buffer, meta.dtype.numpy, meta.size)
             results.append(LocalTensor(device, meta, target, work))
 
         hardware.enqueue("CrossReplicaSum", enqueue, None, request)

@@ -119,7 +119,9 @@ def test_bad_text_is_refused(old, new, message):
 
 
 def test_a_missing_gpu_is_explained():
-    done = tool("tfrt", "run", TOUR, "--signature", "two_streams", check=False, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    done = tool(
+        "tfrt", "run", TOUR, "--signature", "two_streams", check=False, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    )
     assert done.returncode == 1
     assert re.search(rb"gpu.mlir:5:.*(CUDA finds no GPU|tfrt\[cuda\])", done.stderr, re.DOTALL)
 
@@ -159,7 +161,9 @@ def test_memory_outlives_the_work_that_uses_it(queue):
     np.testing.assert_array_equal([queue.get(target, expected[0]) for target in targets], expected)
 
 
-@pytest.mark.parametrize("value", [np.int8(-3), np.float16(0.5), f32(-2.5), u32(4e9), i64(-7), u64(2**63 + 5)], ids=repr)
+@pytest.mark.parametrize(
+    "value", [np.int8(-3), np.float16(0.5), f32(-2.5), u32(4e9), i64(-7), u64(2**63 + 5)], ids=repr
+)
 @pytest.mark.parametrize("count", [0, 37])
 def test_set_fills_with_the_operands_type(queue, value, count):
     expected = np.full(count, value)
@@ -177,6 +181,13 @@ def test_a_registered_buffer_is_the_hosts_memory(queue):
     assert host.tolist() == [0, -1, -1, 3, 4, 0, -1, -1]
 
 
+def test_a_read_only_argument_is_not_written(queue):
+    frozen = np.frombuffer(bytes(16), np.uint8)
+    run("mem.copy", frozen, queue.put(np.ones(16, np.uint8)), queue.stream)
+    run("stream.synchronize", queue.stream)
+    assert not frozen.any()
+
+
 def test_views_of_a_devices_memory(queue, platform):
     data = np.arange(4, dtype=np.int32)
     buffer = queue.put(data)
@@ -190,29 +201,33 @@ def test_views_of_a_devices_memory(queue, platform):
             queue.get(inner, data[:2])
 
 
-def test_metadata(queue, platform, capfd):
-    run("mem.print_metadata", buffer := queue.empty(48))
-    run("tensor.print_metadata", run("tensor.make.f64", buffer, Value((2, 3), "!ts.shape")))
+def test_metadata(queue, platform, tmp_path, capfd):
+    program(tmp_path, TOUR.read_text())["buffers"](
+        run("device.get", platform, 0).value,
+        run("event.create", queue.context).value,
+        np.zeros(96, np.uint8),
+        48,
+        (2, 3),
+    )
     pointer = rf"pointer=0x[0-9a-f]+ \({platform}\)"
     expected = rf"GpuBuffer<{pointer}, size=48>\nDenseGpuTensor<dtype=f64, shape=\[2, 3\], {pointer}>\n"
     assert re.fullmatch(expected, capfd.readouterr().out)
 
 
 def test_bad_sizes_are_refused(queue):
-    buffer, stream, frozen = queue.empty(16), queue.stream, np.frombuffer(bytes(16), np.uint8)
+    buffer, stream = queue.empty(16), queue.stream
     first, second = (run("mem.view", buffer, u64(offset), u64(8)) for offset in (0, 2))
     for message, *call in [
         ("cannot be negative, but is -1", "mem.allocate", queue.allocator, stream, i64(-1)),
         ("destination has 16 bytes and the source 8", "mem.copy", buffer, first, stream),
         ("overlap: they are 2 apart", "mem.copy", second, first, stream),
-        ("the destination is read-only", "mem.copy", frozen, buffer, stream),
-        ("contiguous vector of uint8", "mem.copy", buffer, Value(frozen[::2], "!ht.host_buffer"), stream),
+        ("contiguous vector of uint8", "mem.copy", buffer, Value(randoms(16), "!ht.host_buffer"), stream),
         ("9 bytes at offset 0 does not fit a buffer of 8", "mem.view", first, u64(0), u64(9)),
         ("offset 18446744073709551615 does not fit", "mem.view", buffer, u64(2**64 - 1), u64(2)),
         ("6 bytes cannot be filled with values of 4", "mem.set", queue.empty(6), 1, stream),
         ("aligned to its elements of 4 bytes", "mem.set", second, 1, stream),
         ("needs 20 bytes, but the buffer has 16", "tensor.make.i32", buffer, Value((5,), "!ts.shape")),
-        ("expected a tensor from tfrt_gpu.tensor.make", "tensor.print_metadata", Value(frozen, "!t.tensor")),
+        ("expected a tensor from tfrt_gpu.tensor.make", "tensor.print_metadata", Value(randoms(4), "!t.tensor")),
     ]:
         with pytest.raises(tfrt.Error, match=message):
             run(*call)
@@ -231,11 +246,28 @@ R32, N, T = "CUDA_R_32F", "CUBLAS_OP_N", "CUBLAS_OP_T"
 def product(queue, **changes):
     """Two products of 2 x 4 by 4 x 3, in buffers that just hold them."""
     given = {
-        **{"transA": N, "transB": N, "m": 2, "n": 3, "k": 4, "alpha": f32(2)},
-        **{"A": queue.empty(64), "typeA": R32, "lda": 2, "strideA": i64(8)},
-        **{"B": queue.empty(96), "typeB": R32, "ldb": 4, "strideB": i64(12), "beta": f32(0)},
-        **{"C": queue.empty(48), "typeC": R32, "ldc": 2, "strideC": i64(6), "batch": 2},
-        **{"compute": "CUBLAS_COMPUTE_32F", "algo": run("blas.gemm.algo", "CUBLAS_GEMM_DEFAULT")},
+        "transA": N,
+        "transB": N,
+        "m": 2,
+        "n": 3,
+        "k": 4,
+        "alpha": f32(2),
+        "A": queue.empty(64),
+        "typeA": R32,
+        "lda": 2,
+        "strideA": i64(8),
+        "B": queue.empty(96),
+        "typeB": R32,
+        "ldb": 4,
+        "strideB": i64(12),
+        "beta": f32(0),
+        "C": queue.empty(48),
+        "typeC": R32,
+        "ldc": 2,
+        "strideC": i64(6),
+        "batch": 2,
+        "compute": "CUBLAS_COMPUTE_32F",
+        "algo": run("blas.gemm.algo", "CUBLAS_GEMM_DEFAULT"),
     } | changes
     if given["batch"] is None:
         given = {name: item for name, item in given.items() if name not in ("strideA", "strideB", "strideC", "batch")}

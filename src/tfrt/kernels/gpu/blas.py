@@ -35,16 +35,25 @@ SIDES = {"CUBLAS_SIDE_LEFT": 0, "CUBLAS_SIDE_RIGHT": 1}
 FILLS = {"CUBLAS_FILL_MODE_LOWER": 0, "CUBLAS_FILL_MODE_UPPER": 1}
 DIAGONALS = {"CUBLAS_DIAG_NON_UNIT": 0, "CUBLAS_DIAG_UNIT": 1}
 ALGORITHMS = {
-    **{"CUBLAS_GEMM_DEFAULT": -1, "CUBLAS_GEMM_DEFAULT_TENSOR_OP": 99},
+    "CUBLAS_GEMM_DEFAULT": -1,
+    "CUBLAS_GEMM_DEFAULT_TENSOR_OP": 99,
     **{f"CUBLAS_GEMM_ALGO{number}": number for number in range(24)},
     **{f"CUBLAS_GEMM_ALGO{number}_TENSOR_OP": 100 + number for number in range(16)},
 }
 COMPUTE_TYPES = {
     f"CUBLAS_COMPUTE_{name}": code
     for name, code in {
-        **{"16F": 64, "32F": 68, "64F": 70, "32I": 72},
-        **{"16F_PEDANTIC": 65, "32F_PEDANTIC": 69, "64F_PEDANTIC": 71, "32I_PEDANTIC": 73},
-        **{"32F_FAST_16F": 74, "32F_FAST_16BF": 75, "32F_FAST_TF32": 77},
+        "16F": 64,
+        "32F": 68,
+        "64F": 70,
+        "32I": 72,
+        "16F_PEDANTIC": 65,
+        "32F_PEDANTIC": 69,
+        "64F_PEDANTIC": 71,
+        "32I_PEDANTIC": 73,
+        "32F_FAST_16F": 74,
+        "32F_FAST_16BF": 75,
+        "32F_FAST_TF32": 77,
     }.items()
 }
 # A precision -> the types of A and B, and of C, that cuBLAS multiplies in it.
@@ -78,9 +87,9 @@ class _Call:
             self._held.append(array := np.array([value]).astype(dtype))
         return int(array.ctypes.data)
 
-    def elements(self, name: str, buffer: Buffer, type: str, count: int, is_written: bool) -> int:
+    def elements(self, name: str, buffer: Buffer, type: str, count: int) -> int:
         """The address of a buffer that must have that many."""
-        self._held.append(buffer.use(name, self._stream.context, is_written))
+        self._held.append(buffer.use(name, self._stream.context))
         if (size := count * TYPES[type].size) > buffer.size:
             raise Error(f"{name} spans {count} elements of {type}, or {size} bytes, but its buffer has {buffer.size}")
         buffer.require_aligned(name, TYPES[type].size)
@@ -99,7 +108,7 @@ class _Call:
         is_interleaved = stride >= rows and (batch - 1) * stride + rows <= leading
         if is_written and batch > 1 and stride < one and not is_interleaved:
             raise Error(f"the matrices of {name} overlap: each spans {one} elements, but the stride is {stride}")
-        return self.elements(name, buffer, type, one and one + (batch - 1) * stride, is_written)
+        return self.elements(name, buffer, type, one and one + (batch - 1) * stride)
 
     def table(self, first: int, step: int, count: int) -> int:
         """The address, on the GPU, of a list of evenly spaced addresses."""
@@ -153,7 +162,7 @@ def axpy(
         raise Error(f"the strides of x and y cannot be 0, but are {x_step} and {y_step}")
     arguments = [n, call.scalar("alpha", alpha, scale), TYPES[scale].code]
     for name, buffer, step in (("x", x, x_step), ("y", y, y_step)):
-        address = call.elements(name, buffer, x_type, n and (n - 1) * abs(step) + 1, name == "y")
+        address = call.elements(name, buffer, x_type, n and (n - 1) * abs(step) + 1)
         arguments += [address, TYPES[x_type].code, step]
     call.run("cublasAxpyEx", *arguments, TYPES[execution].code)
 
@@ -231,5 +240,8 @@ def trsm_batch(*operands: Any, **words: bytes) -> None:
     if m and n and batch:
         if b.distance_to(a) == 0:
             raise Error("B cannot be the same memory as A")
-        tables = call.table(a_address, size * a_leading * order, batch), call.table(b_address, size * b_leading * n, batch)
+        tables = (
+            call.table(a_address, size * a_leading * order, batch),
+            call.table(b_address, size * b_leading * n, batch),
+        )
         call.run(f"cublas{_LETTERS[type]}trsmBatched", *head, tables[0], a_leading, tables[1], b_leading, batch)

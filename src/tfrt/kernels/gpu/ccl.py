@@ -14,7 +14,13 @@ from tfrt.kernels.gpu.definitions import gpu_kernel, in_turn
 from tfrt.kernels.gpu.objects import Buffer, Context, Stream
 
 TYPES = {f"nccl{name.capitalize()}": name for name in nccl.DATA_TYPES}
-TYPES |= {"ncclChar": "int8", "ncclInt": "int32", "ncclHalf": "float16", "ncclFloat": "float32", "ncclDouble": "float64"}
+TYPES |= {
+    "ncclChar": "int8",
+    "ncclInt": "int32",
+    "ncclHalf": "float16",
+    "ncclFloat": "float32",
+    "ncclDouble": "float64",
+}
 
 
 class _Queued(NamedTuple):
@@ -37,7 +43,7 @@ class Handle:
         dtype, held, buffers = dtypes.BY_NAME[TYPES[type.decode()]], [], []
         for what, buffer in (("the input", input), ("the output", output)):
             if buffer is not None:
-                held.append(buffer.use(what, self.device, is_written=buffer is output))
+                held.append(buffer.use(what, self.device))
                 if buffer.size % dtype.size:
                     raise Error(f"{what} must be whole elements of {dtype.size} bytes, but has {buffer.size} bytes")
                 buffer.require_aligned(what, dtype.size)
@@ -121,7 +127,7 @@ def all_to_all(handle: Handle, input: Buffer, output: Buffer, *, data_type: byte
     if input.overlaps(output):
         raise Error("the input and the output cannot overlap")
     # Before any is queued, since a send without its receive would never end.
-    output.use("the output", handle.device, is_written=True)
+    output.use("the output", handle.device)
     output.require_aligned("the output", dtypes.BY_NAME[TYPES[data_type.decode()]].size)
     for peer in range(handle.size):
         send(handle, input.view(peer * block, block), peer, data_type=data_type)

@@ -342,7 +342,7 @@ class Dataset:
         """Keeps that many elements ready on the named device, as tensor handles. No stage can follow it."""
         find_device(device)
         size = _tuned("prefetch_to_device: buffer_size", AUTOTUNE if buffer_size is None else buffer_size)
-        return self._then("prefetch_to_device", DevicePrefetch, device, size, is_last=True)
+        return self._then("prefetch_to_device", DevicePrefetch, device, size, is_last=True, count=self._count)
 
 
 _NOTHING = Dataset.range(0)

@@ -3,6 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 NATIVE := CMakeLists.txt $(wildcard native/*/* src/tfrt/include/*)
+OPENCL := examples/opencl_device
 # Editable, with the build folder kept, so that a change to one C++ file recompiles only that file.
 INSTALL = $(PIP) --no-build-isolation --config-settings=build-dir=build/native --editable
 
@@ -12,7 +13,7 @@ INSTALL = $(PIP) --no-build-isolation --config-settings=build-dir=build/native -
 demo: $(VENV)/installed
 	$(BIN)/tfrt run examples/digits/model --input examples/digits/seven.png
 
-test: $(VENV)/extra-test
+test: $(VENV)/extra-test $(VENV)/opencl
 	$(BIN)/pytest -q
 
 test-slow: $(VENV)/extra-test
@@ -65,4 +66,10 @@ $(VENV)/installed: $(VENV)/tools pyproject.toml $(NATIVE)
 
 $(VENV)/extra-%: $(VENV)/installed
 	$(INSTALL) ".[$*]"
+	touch $@
+
+# The example device, as a package of its own. Its tests skip where OpenCL has no driver.
+$(VENV)/opencl: $(VENV)/extra-test $(wildcard $(addprefix $(OPENCL)/,*.toml */*.py */*.cl))
+	$(PIP) --no-build-isolation ./$(OPENCL)
+	rm -rf $(OPENCL)/build $(OPENCL)/*.egg-info
 	touch $@

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfrt import dtypes
 from tfrt.corert.meta import Array, Ints, Meta
-from tfrt.corert.registry import find_op
+from tfrt.corert.registry import REQUIRED, find_op
 from tfrt.ops.fused import ACTIVATIONS
 
 _EDGES = np.array([0, -0.0, 0.3, -0.3, 0.5, 1, -1, 2.5, -2.5, 7, -7, 30, -30, np.inf, -np.inf, np.nan], np.float32)
@@ -95,9 +95,9 @@ def _products() -> Iterator[Case]:
     yield from _with_fusions(cases)
     for name, (x, y, a, b) in itertools.product(("BatchMatMul", "BatchMatMulV2"), operands):
         yield _case(name, (2, 3, *x), (2, 3, *y), adj_x=a, adj_y=b)
-    for x, y in ((2, 3, 5), (5, 7)), ((3, 5), (2, 5, 7)), ((2, 1, 3, 5), (4, 5, 7)):
-        yield _case("BatchMatMulV2", x, y)
-        yield _case("BatchMatMulV3", x, y, Tout=dtypes.FLOAT32)
+    for shapes in ((2, 3, 5), (5, 7)), ((3, 5), (2, 5, 7)), ((2, 1, 3, 5), (4, 5, 7)):
+        yield _case("BatchMatMulV2", *shapes)
+        yield _case("BatchMatMulV3", *shapes, Tout=dtypes.FLOAT32)
     sizes = {"a": 2, "b": 5, "c": 7, "d": 3, "e": 4}
     for equation in "abc,cde->abde", "aecd,abcd->acbe", "acbe,aecd->abcd", "abcd,cde->abe", "ab,cb->ca", "abc->ca":
         terms = equation.partition("->")[0].split(",")
@@ -155,7 +155,9 @@ def _movements() -> Iterator[Case]:
         yield from (_case("MirrorPad", x, paddings, mode=mode) for mode in ("REFLECT", "SYMMETRIC"))
         yield _case("Slice", x, [1, 0, 2, 1], [1, -1, 3, 2])
         yield _case("StridedSlice", x, [0, 4, 1], [0, 0, 6], [1, -2, 3], end_mask=1)
-        yield _case("StridedSlice", x, [0, 0, -1], [0, 0, 0], [1, 1, 1], ellipsis_mask=1, new_axis_mask=2, shrink_axis_mask=4)
+        yield _case(
+            "StridedSlice", x, [0, 0, -1], [0, 0, 0], [1, 1, 1], ellipsis_mask=1, new_axis_mask=2, shrink_axis_mask=4
+        )
         yield _case("ReverseV2", x, [1, 3])
         yield _case("Tile", x, [2, 1, 3, 1])
         yield _case("BroadcastTo", x[:, :1], [3, 2, 4, 6, 3])
@@ -187,7 +189,9 @@ def _sums() -> Iterator[Case]:
 
 def _elementwise(name: str) -> Iterator[Case]:
     """Any op of one or two tensors and no required attribute, known by the names that TensorFlow gives its inputs."""
-    inputs = definition.inputs if (definition := find_op(name)) and "Mat" not in name and "Row" not in name else []
+    if not (definition := find_op(name)) or any(each.default is REQUIRED for each in definition.attributes.values()):
+        return
+    inputs = [] if "Mat" in name or "Row" in name else definition.inputs
     integers, flags = np.array([-7, -1, 1, 2, 3, 100], np.int32), np.array([False, True])
     if inputs in (["x"], ["features"]):
         yield from (_case(name, x) for x in ((3, 5, 7), (), (70001,), _EDGES, integers, flags))

@@ -65,7 +65,7 @@ class _Trial:
 
 
 def _offers(bench: Bench, case: Case) -> Iterator[Callable[[int], _Trial] | str]:
-    """The case with all inputs variable, and then with all but the first as weights. A string is why it was declined."""
+    """The case with all inputs variable, and then with all but the first as weights. A string declines."""
     definition = find_op(case.name)
     assert definition is not None
     attributes = definition.bind_attributes(case.attributes)
@@ -76,7 +76,9 @@ def _offers(bench: Bench, case: Case) -> Iterator[Callable[[int], _Trial] | str]
     known = set(definition.shape_input_indices(len(case.inputs), attributes))
     outputs = [Meta(meta.dtype, meta.shape) for meta in map(Meta.of, expected)]
     for constants in dict.fromkeys(map(frozenset, (known, known.union(range(1, len(case.inputs)))))):
-        inputs = [Meta(m.dtype, m.shape, m.value if i in constants else None) for i, m in enumerate(map(Meta.of, case.inputs))]
+        inputs = [
+            Meta(m.dtype, m.shape, m.value if i in constants else None) for i, m in enumerate(map(Meta.of, case.inputs))
+        ]
         answer = offer(bench.hardware, definition, attributes, inputs, outputs)
         if isinstance(answer, str) or answer.launch:
             yield answer if isinstance(answer, str) else functools.partial(_Trial, bench, case, answer, expected)

@@ -87,7 +87,7 @@ def _with_control_flow(x: Any) -> Any:
 
 
 def _check_function(body: Callable[[Any], Any], shape: Ints, device: str) -> str:
-    """Shapes recur, so that what was prepared or captured is used again. Results are read last, and must have lasted."""
+    """Shapes recur, so what was prepared or captured is used again. Results are read last, and must have lasted."""
     placed = function(body, device=device)
     inputs = [randoms(batch, *shape, seed=seed) for seed, batch in enumerate((2, 2, 2, 1, 2))]
     results = [placed(constant(x, device=device) if index % 2 else x) for index, x in enumerate(inputs[:-1])]

@@ -71,7 +71,8 @@ def test_a_machine_without_a_driver_is_told_what_to_install():
 def test_a_model_runs_its_products_there_and_has_its_weights_there_from_loading():
     with tfrt.load(DIGITS, device="opencl") as model, tfrt.load(DIGITS) as reference:
         ((name, spec),) = model.signatures["serving_default"].inputs.items()
-        for batch in 1, 3:
+        # The input and what was pooled go up, and for a new shape the element-wise program's two tables.
+        for batch, uploads in (1, 2), (3, 4), (3, 2):
             inputs = {name: np.abs(randoms(batch, *spec.shape[1:])).astype(spec.dtype)}
             with tfrt.device_report() as report:
                 outputs = model.run(inputs)
@@ -79,7 +80,7 @@ def test_a_model_runs_its_products_there_and_has_its_weights_there_from_loading(
                 assert_same(outputs[key], expected, 1e-4)
             assert (report.ops["_FusedConv2D"], report.ops["_FusedMatMul"]) == (2, 1)
             assert {op for op, _ in report.fallbacks} == {"MaxPool", "Softmax"}
-            assert report.uploads == 2  # the input, and what was pooled
+            assert report.uploads == uploads
 
 
 def test_weights_serve_every_shape():

@@ -172,6 +172,7 @@ def _movements() -> Iterator[Case]:
             yield _case("Pack", x, x[::-1], axis=axis)
             yield _case("Unpack", x, num=x.shape[axis], axis=axis)
             yield _case("GatherV2", x, [[1, 0, 1], [0, 0, 1]], axis)
+        yield _case("Gather", x, [1, 1, 0])
         yield _case("GatherV2", x, np.array([[4, 0], [2, 2]], np.int64), 1, batch_dims=1)
         for target in dtypes.FLOAT32, dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.INT64, dtypes.BOOL:
             yield _case("Cast", x, DstT=target)

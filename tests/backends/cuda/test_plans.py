@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import tfrt
 from tfrt.backends.cuda import blas, libraries, nvrtc, planning
-from tfrt.backends.cuda.plan import Convolution, Kernel, Product
+from tfrt.backends.cuda.plan import Kernel, Product
 from tfrt.corert.drivers import Declined, Operand
 
 GUARD = 256  # bytes on each side of a buffer. They are NaNs, so that reading them shows too.

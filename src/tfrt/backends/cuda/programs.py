@@ -86,7 +86,8 @@ class Formula:
         for number in reversed(range(wanted + 1)):
             if number in needed and number in self._varying:
                 needed.update(self._values[number][1])
-        yield f"for (unsigned column = {'threadIdx.x' if lanes > 1 else 0}; column < {self._length}; column += {lanes}) {{"
+        first = "threadIdx.x" if lanes > 1 else 0
+        yield f"for (unsigned column = {first}; column < {self._length}; column += {lanes}) {{"
         yield from (f"const auto v{number} = {self._values[number][0]};" for number in sorted(needed & self._varying))
         yield statement + "\n}"
 

@@ -26,6 +26,7 @@ def literal(value: float) -> str:
         return literal(math.copysign(math.inf, value))
 
 
+_GELU_SLOPE = literal(-math.sqrt(8 / math.pi))
 # Operands are variables. Comparisons are written so that NaN comes through, which fmaxf and fminf would drop.
 FUNCTIONS = {
     "Relu": "{0} < 0 ? 0.0f : {0}",
@@ -37,7 +38,7 @@ FUNCTIONS = {
     "Sigmoid": "1 / (1 + expf(-{0}))",
     "_Swish": "{0} / (1 + expf(-{0}))",
     "_Gelu": f"0.5f * {{0}} * erfcf({{0}} * {literal(-(0.5**0.5))})",
-    "_TanhGelu": f"{{0}} / (1 + expf({literal(-((8 / math.pi) ** 0.5))} * ({{0}} + 0.044715f * {{0}} * {{0}} * {{0}})))",
+    "_TanhGelu": f"{{0}} / (1 + expf({_GELU_SLOPE} * ({{0}} + 0.044715f * {{0}} * {{0}} * {{0}})))",
     "Neg": "-{0}",
     "Square": "{0} * {0}",
     "_Cube": "{0} * {0} * {0}",

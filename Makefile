@@ -54,7 +54,8 @@ bench: $(VENV)/extra-bench
 # Needs an NVIDIA GPU. The first command fails without one, where the tests would only skip.
 gpu: $(VENV)/extra-test $(VENV)/extra-cuda $(VENV)/extra-bench
 	$(BIN)/tfrt devices --check cuda
-	$(BIN)/pytest -q -m gpu tests tests/slow
+	$(BIN)/pytest -q -m gpu tests
+	$(BIN)/pytest -q -m gpu tests/slow
 	$(BIN)/python benchmarks/gpu.py
 
 clean:

@@ -96,7 +96,7 @@ class Threaded(tfrt.extend.Driver):
         return replay
 
     def join_group(self, rank, size, share):
-        key = share(np.random.bytes(16))
+        key = b"".join(share(np.random.bytes(16)))
         barrier, parts = self.groups.setdefault(key, (threading.Barrier(size), {}))
 
         def add(target, source, dtype, count):

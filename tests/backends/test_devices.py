@@ -190,6 +190,11 @@ def test_an_absent_device_is_explained(name, message):
     assert caught.value.code == tfrt.Code.NOT_FOUND
 
 
+def test_a_traced_tensor_cannot_be_moved():
+    with pytest.raises(tfrt.Error, match="place the outermost function"):
+        tfrt.function(lambda x: x.to(NAME))(X)
+
+
 def test_a_driver_must_be_whole():
     with pytest.raises(tfrt.Error, match="lacks discover, allocate"):
         tfrt.extend.register_device("half")(type("Half", (tfrt.extend.Driver,), {}))

@@ -67,10 +67,28 @@ def test_a_mismatch_or_an_absent_replica_is_an_error(device):
     assert raised.value.code in (tfrt.Code.ABORTED, tfrt.Code.DEADLINE_EXCEEDED)
 
 
-@pytest.mark.parametrize(("identities", "expected"), [([b"ab", b"ba", b"aa"], True), ([b"ab", b"ba", b"ab"], False)])
-def test_all_replicas_learn_whether_any_share_a_gpu(identities, expected):
-    with initialize(cores_per_host=3) as pod:
-        assert pod.run(lambda: nccl.all_differ(identities[replica_id()])) == [expected] * 3
+def test_ranks_hear_each_other_and_one_refusal_sends_every_group_through_the_host(tmp_path):
+    (tmp_path / "script.py").write_text("""if True:
+        import numpy as np, tfrt, threaded_device
+        from tfrt.distributed import initialize, replica_id
+        heard = {}
+
+        @tfrt.extend.register_device("choosy")
+        class Choosy(threaded_device.Threaded):
+            def join_group(self, rank, size, share):
+                heard[replica_id()] = share(b"x" * replica_id())
+                all_reduce = super().join_group(rank, size, share)
+                return all_reduce if replica_id() % 2 else None
+
+        def step():
+            x = tfrt.constant([float(replica_id())], device="choosy")
+            return float(tfrt.raw_ops.CrossReplicaSum(input=x, group_assignment=[[2, 0], [1, 3]]))
+
+        with initialize(cores_per_host=4, collective_timeout=10) as pod, tfrt.device_report() as report:
+            print(pod.run(step), report.fallbacks.total(), heard[0], heard[3])
+    """)
+    output = tool("python", tmp_path / "script.py", env=os.environ | {"PYTHONPATH": str(ROOT / "tests")}).stdout
+    assert output.decode() == "[2.0, 4.0, 2.0, 4.0] 4 [b'xx', b''] [b'x', b'xxx']\n"
 
 
 def test_the_casts_compile():

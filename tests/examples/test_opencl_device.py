@@ -68,6 +68,22 @@ def test_a_machine_without_a_driver_is_told_what_to_install():
     assert b"pocl-opencl-icd" in tool("python", "-c", script, check=False).stderr
 
 
+def test_a_child_forked_after_listing_is_refused_and_does_not_hang():
+    script = """if True:
+        import os, signal, tfrt
+        tfrt.devices()
+        if not os.fork():
+            signal.alarm(20)
+            try:
+                tfrt.constant(1.0, device="opencl").numpy()
+            except tfrt.Error as error:
+                print(error.code.name, tfrt.devices())
+        else:
+            os.wait()
+    """
+    assert tool("python", "-c", script).stdout == b"FAILED_PRECONDITION ['cpu']\n"
+
+
 def test_a_model_runs_its_products_there_and_has_its_weights_there_from_loading():
     with tfrt.load(DIGITS, device="opencl") as model, tfrt.load(DIGITS) as reference:
         ((name, spec),) = model.signatures["serving_default"].inputs.items()

@@ -153,15 +153,13 @@ def pinned_memory(bench: Bench) -> None:
 def all_reduce(bench: Bench) -> None:
     """A group of one is all that one process can form."""
     _require(bench, "join_group")
-    shared: list[bytes] = []
 
-    def share(message: bytes) -> bytes:
-        shared.append(message)
-        return message
+    def share(message: bytes) -> list[bytes]:
+        expect(len(message) <= 1024, f"join_group may share at most 1,024 bytes, but shared {len(message)}")
+        return [message]
 
     if (enqueue := bench.driver.join_group(0, 1, share)) is None:
         raise Skipped("join_group gave None")
-    expect(len(shared) == 1 and len(shared[0]) <= 1024, "join_group must share once, and at most 1,024 bytes")
     for array in randoms(1001), np.arange(7, dtype=np.int32):
         data = bytes_of(array)
         enqueue(bench.stream, target := bench.put(noise(data.size)), bench.put(data), array.dtype, array.size)

@@ -20,6 +20,7 @@ Stream: TypeAlias = Any
 Event: TypeAlias = Any
 Launch: TypeAlias = Callable[[Stream, Sequence[Buffer], Sequence[Buffer]], object]
 AllReduce: TypeAlias = Callable[[Stream, Buffer, Buffer, np.dtype[Any], int], object]
+Share: TypeAlias = Callable[[bytes], list[bytes]]
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _D = TypeVar("_D", bound="type[Driver]")
@@ -198,11 +199,12 @@ class Driver:
         """Another library's tensor as a row-major buffer that keeps it alive, and that work on the stream may read."""
         raise NotImplementedError
 
-    def join_group(self, rank: int, size: int, share: Callable[[bytes], bytes]) -> AllReduce | None:
+    def join_group(self, rank: int, size: int, share: Share) -> AllReduce | None:
         """Joins `size` replicas' devices for CrossReplicaSum, which otherwise goes through the host.
 
-        All of them call it together, and it may wait. Each calls `share` once with at most 1,024 bytes, and gets those
-        of rank 0. The result, `all_reduce(stream, target, source, dtype, count)`, enqueues a sum over the group.
+        All of them call it together, and it may wait. `share` takes at most 1,024 bytes and returns those of each rank;
+        every replica must call it equally often. The result, `all_reduce(stream, target, source, dtype, count)`,
+        enqueues a sum over the group. If any replica returns None, all go through the host.
         """
         return None
 

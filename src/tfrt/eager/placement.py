@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator
+from typing import NoReturn
 
 from tfrt import _native
 from tfrt.corert.devices import Device, DeviceTensor, find_device
 from tfrt.errors import Code, Error
 
 
+def refuse_placing(name: str) -> NoReturn:
+    rule = "a traced function runs on one device, so nothing inside it can be placed"
+    raise Error(f"cannot use {name!r:.200}: {rule}; place the outermost function", Code.UNIMPLEMENTED)
+
+
 def named_device(name: str) -> Device | None:
     if _native.tracer():
-        rule = "a traced function runs on one device, so nothing inside it can be placed"
-        raise Error(f"cannot use {name!r:.200}: {rule}; place the outermost function", Code.UNIMPLEMENTED)
+        refuse_placing(name)
     return find_device(name)
 
 

@@ -19,6 +19,7 @@ from tfrt.eager.calls import EagerOp
 from tfrt.eager.handle import TensorHandle, moved
 from tfrt.eager.locations import callers_location
 from tfrt.eager.operators import Tensor
+from tfrt.eager.placement import refuse_placing
 from tfrt.eager.variable import Variable
 from tfrt.errors import Code, Error
 from tfrt.ir import attributes as attrs
@@ -67,6 +68,9 @@ class Traced(Tensor):
         raise Error(f"a traced tensor has no value yet; {advice}", Code.FAILED_PRECONDITION, callers_location())
 
     numpy = __array__ = __bool__ = __float__ = __int__ = __index__ = _has_no_value
+
+    def to(self, device: str) -> NoReturn:
+        refuse_placing(device)
 
     def __repr__(self) -> str:
         return f"Traced({self.dtype}, shape={self.shape})"

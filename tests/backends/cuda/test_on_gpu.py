@@ -89,6 +89,15 @@ def test_dlpack_shares_memory_with_cupy_both_ways():
         np.testing.assert_array_equal(cupy.from_dlpack(negated).get(), -view(values))
 
 
+def test_a_tensor_that_cupy_is_still_computing_is_waited_for():
+    cupy = libraries.cupy()
+    theirs = cupy.zeros(1 << 24, np.float32)
+    for turn in range(1, 4):  # the first compiles, which gives CuPy time to finish
+        for _ in range(500):
+            theirs += 1
+        assert raw_ops.Min(input=tfrt.from_dlpack(theirs), axis=0).numpy() == 500 * turn
+
+
 def test_running_out_of_memory_leaves_the_gpu_usable():
     one, held = tfrt.constant(np.float32(1), device="cuda"), []
     with pytest.raises(tfrt.Error) as raised:

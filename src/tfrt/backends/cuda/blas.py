@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import functools
 import weakref
-from ctypes import byref, c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
+from ctypes import byref, c_float, c_int, c_longlong, c_size_t, c_void_p
 from typing import NamedTuple
 
 from tfrt.backends.cuda.context import Context, Stream
 from tfrt.backends.cuda.libraries import Library
 
-# cudaDataType, cublasComputeType_t and cublasGemmAlgo_t. COMPUTE_32F never rounds to TF32 in the default math mode.
-R_32F, R_64F, R_16F = 0, 1, 2
-COMPUTE_32F, COMPUTE_64F = 68, 70
-DEFAULT_ALGORITHM = -1
+# A cudaDataType, cublasComputeType_t and cublasGemmAlgo_t. COMPUTE_32F never rounds to TF32 in the default math mode.
+_R_32F, _COMPUTE_32F, _DEFAULT_ALGORITHM = 0, 68, -1
 _WORKSPACE = 32 << 20  # what NVIDIA advises for Hopper and later
 
 _MATRIX = (c_void_p, c_int, c_int)
@@ -44,7 +42,6 @@ class Matrix(NamedTuple):
     leading: int  # from a stored column to the next
     stride: int = 0  # from a matrix of the batch to the next
     transposed: bool = False
-    data_type: int = R_32F
 
 
 class Blas:
@@ -66,23 +63,11 @@ class Blas:
         with self._context.current():
             library()(function, self._handle, *arguments)
 
-    def gemm(
-        self,
-        sizes: tuple[int, int, int],
-        a: Matrix,
-        b: Matrix,
-        c: Matrix,
-        alpha: float = 1,
-        beta: float = 0,
-        batch: int = 1,
-        compute_type: int = COMPUTE_32F,
-        algorithm: int = DEFAULT_ALGORITHM,
-    ) -> None:
-        """c = alpha a b + beta c, where `sizes` are m, n and k, and c is m by n. It computes in float or double."""
-        scalar = c_double if compute_type == COMPUTE_64F else c_float
-        first, second, result = ((m.address, m.data_type, m.leading, m.stride)[: 3 + (batch != 1)] for m in (a, b, c))
-        head = (a.transposed, b.transposed, *sizes, byref(scalar(alpha)), *first, *second, byref(scalar(beta)), *result)
+    def gemm(self, sizes: tuple[int, int, int], a: Matrix, b: Matrix, c: Matrix, batch: int) -> None:
+        """c = a b in float32, where `sizes` are m, n and k, and c is m by n."""
+        first, second, result = ((m.address, _R_32F, m.leading, m.stride)[: 3 + (batch != 1)] for m in (a, b, c))
+        head = (a.transposed, b.transposed, *sizes, byref(c_float(1)), *first, *second, byref(c_float(0)), *result)
         if batch == 1:
-            self.call("cublasGemmEx", *head, compute_type, algorithm)
+            self.call("cublasGemmEx", *head, _COMPUTE_32F, _DEFAULT_ALGORITHM)
         else:
-            self.call("cublasGemmStridedBatchedEx", *head, batch, compute_type, algorithm)
+            self.call("cublasGemmStridedBatchedEx", *head, batch, _COMPUTE_32F, _DEFAULT_ALGORITHM)

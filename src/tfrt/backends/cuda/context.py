@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tfrt.backends.cuda import libraries
-from tfrt.corert.meta import Array, Ints
+from tfrt.corert.meta import Ints
 from tfrt.errors import Code, Error
 
 Stream: TypeAlias = Any  # .ptr, .wait_event(event), .synchronize()
@@ -32,11 +32,8 @@ class Context:
         self._cuda = libraries.cupy().cuda
         self._process = os.getpid()
         self.pool = self._cuda.MemoryPool()
-        self._pinned_pool = self._cuda.PinnedMemoryPool()
         with self.current():
             properties = self._cuda.runtime.getDeviceProperties(ordinal)
-        self.name: str = properties["name"].decode()
-        self.memory_size: int = properties["totalGlobalMem"]
         self.architecture: int = 10 * properties["major"] + properties["minor"]
 
     @contextlib.contextmanager
@@ -65,24 +62,14 @@ class Context:
         with self.current():
             return self._cuda.Stream(non_blocking=True)
 
-    def event(self, sleeps: bool = False) -> Event:
-        """A wait for it spins unless it `sleeps`."""
+    def event(self) -> Event:
         with self.current():
-            return self._cuda.Event(block=sleeps, disable_timing=True)
+            return self._cuda.Event(disable_timing=True)
 
     def allocate(self, size: int, stream: Stream) -> Memory:
         """Aligned to 256 bytes. Once dropped it is given out again at once, but only for the same stream."""
-        if size > self.memory_size:
-            raise Error(f"{size} bytes do not fit in the GPU's {self.memory_size}", Code.RESOURCE_EXHAUSTED)
         with self.current(), stream:
             return self.pool.malloc(size)
-
-    def allocate_pinned(self, size: int) -> Array:
-        """Bytes of the host. Once dropped they are given out again at once, so they must outlive their copies."""
-        if not size:
-            return np.empty(0, np.uint8)
-        with self.current():
-            return np.frombuffer(self._pinned_pool.malloc(size), np.uint8, size)
 
     def copy(self, target: int, source: int, size: int, stream: Stream) -> None:
         """Each address may be the host's or a GPU's."""

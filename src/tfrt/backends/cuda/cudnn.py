@@ -16,7 +16,15 @@ _CHANNELS_SECOND = (0, 3, 1, 2)  # cuDNN names axes in this order, and learns th
 _MOST_ENGINES = 3
 _MOST_WORKSPACE = 256 << 20
 # Tensor cores round float32 to TF32. The others would give answers that are less exact, or that vary.
-_UNWANTED = ("TENSOR_CORE", "DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION", "NONDETERMINISTIC", "FFT")
+_UNWANTED = (
+    "TENSOR_CORE",
+    "DOWN_CONVERT_INPUTS",
+    "REDUCED_PRECISION_REDUCTION",
+    "NONDETERMINISTIC",
+    "FFT",
+    "WINOGRAD_TILE_6x6",
+    "WINOGRAD_TILE_13x13",
+)
 
 
 class Engine(NamedTuple):
@@ -24,9 +32,15 @@ class Engine(NamedTuple):
     run: Callable[[Stream, Sequence[int]], None]  # takes the addresses of the tensors, then of the workspace
 
 
+def front_end() -> Any:
+    # It opens the runtime by name, which does not find pip's copy, and CuPy has its own built in.
+    libraries.load("cudart")
+    return libraries.module("cudnn")
+
+
 def describe(step: Convolution, handle: Any = None) -> tuple[Any, list[Any]]:
     """The graph, and its tensors in the order of the step's."""
-    cudnn = libraries.module("cudnn")
+    cudnn = front_end()
     floats = cudnn.data_type.FLOAT
     graph = cudnn.pygraph(io_data_type=floats, intermediate_data_type=floats, compute_data_type=floats, handle=handle)
     *inputs, result = (tensor.transposed(_CHANNELS_SECOND) for tensor in step.tensors)
@@ -51,7 +65,7 @@ class Cudnn:
     """A handle on the thread's current GPU, for one thread at a time."""
 
     def __init__(self) -> None:
-        self._cudnn = libraries.module("cudnn")
+        self._cudnn = front_end()
         self._refusals = self._cudnn.cudnnGraphNotSupportedError, RuntimeError, ValueError
         try:
             self._handle = self._cudnn.create_handle()

@@ -11,7 +11,7 @@ import numpy as np
 from tfrt.backends.cuda import libraries, nccl, planning
 from tfrt.backends.cuda.context import context_of
 from tfrt.backends.cuda.launcher import Launcher
-from tfrt.corert.drivers import AllReduce, Buffer, Driver, Event, Launch, Op, Stream, register_device
+from tfrt.corert.drivers import AllReduce, Buffer, Driver, Event, Launch, Op, Share, Stream, register_device
 from tfrt.corert.meta import Array, Ints
 from tfrt.errors import Error
 
@@ -41,6 +41,7 @@ class CudaDriver(Driver):
             return kind(size)
         except self._cupy.cuda.runtime.CUDARuntimeError as error:
             if error.status == libraries.OUT_OF_MEMORY:
+                self._context.pool.free_all_blocks()  # for the runtime's second try
                 raise MemoryError(f"CUDA has no room for {size} bytes") from None
             raise
 
@@ -86,6 +87,8 @@ class CudaDriver(Driver):
         return self._cupy.ndarray(shape, dtype, memptr=buffer)
 
     def from_dlpack(self, stream: Stream, tensor: Any) -> tuple[Buffer, np.dtype[Any], Ints]:
+        # As a producer, CuPy takes its current stream for the tensor's, and below that is ours.
+        stream.wait_event(self.record(self._cupy.cuda.get_current_stream()))
         # CuPy names its current stream to the producer, which makes that stream wait for the tensor.
         with stream:
             array = shared = self._cupy.from_dlpack(tensor)
@@ -96,7 +99,7 @@ class CudaDriver(Driver):
                 stream.synchronize()  # nothing keeps the original after this
         return array.data, array.dtype, array.shape
 
-    def join_group(self, rank: int, size: int, share: Callable[[bytes], bytes]) -> AllReduce | None:
+    def join_group(self, rank: int, size: int, share: Share) -> AllReduce | None:
         return nccl.join_group(self._context, rank, size, share)
 
 

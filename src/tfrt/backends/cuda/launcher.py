@@ -70,7 +70,7 @@ class Launcher:
 
             def enqueue(stream: Stream, addresses: Sequence[int]) -> None:
                 a, b, c = (matrix._replace(address=at) for matrix, at in zip(step.matrices, addresses, strict=True))
-                self.blas(stream).gemm(step.sizes, a, b, c, batch=step.batch)
+                self.blas(stream).gemm(step.sizes, a, b, c, step.batch)
 
         return enqueue, step.tensors
 

@@ -52,14 +52,19 @@ def as_error(exception: BaseException) -> Error | None:
     return None
 
 
+def load(name: str) -> ctypes.CDLL:
+    """From wherever it is installed. After this, other libraries find it by its name."""
+    try:
+        return ctypes.CDLL(module("cuda.pathfinder").load_nvidia_dynamic_lib(name).abs_path)
+    except (OSError, RuntimeError) as error:
+        raise Error(f"CUDA needs lib{name}, which cannot be loaded; {_INSTALL}", Code.UNAVAILABLE) from error
+
+
 class Library:
     """A C library whose functions return a status, which is zero for success."""
 
     def __init__(self, name: str, signatures: Mapping[str, Sequence[Any]], describer: str, out_of_memory: int) -> None:
-        try:
-            library = ctypes.CDLL(module("cuda.pathfinder").load_nvidia_dynamic_lib(name).abs_path)
-        except (OSError, RuntimeError) as error:
-            raise Error(f"CUDA needs lib{name}, which cannot be loaded; {_INSTALL}", Code.UNAVAILABLE) from error
+        library = load(name)
         self._out_of_memory = out_of_memory
         self._describe = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_int)((describer, library))
         self._functions = {

@@ -7,7 +7,7 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from ctypes import Structure, byref, c_int, c_size_t, c_ubyte, c_void_p
 from typing import Any
 
@@ -16,10 +16,8 @@ import numpy as np
 from tfrt.backends.cuda import nvrtc, raw
 from tfrt.backends.cuda.context import Context, Memory, Stream
 from tfrt.backends.cuda.libraries import Library
-from tfrt.backends.device.collectives import _host_sum
-from tfrt.corert.drivers import AllReduce
+from tfrt.corert.drivers import AllReduce, Share
 from tfrt.errors import Error
-from tfrt.host.cores import current_core
 
 # ncclDataType_t, by NumPy's names, and ncclRedOp_t.
 _IN_ORDER = ("int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64", "bfloat16")
@@ -107,23 +105,16 @@ EACH(to_bfloat16, unsigned, Half, y = (x & 0x7fffffff) > 0x7f800000 ? 0x7fc0 : (
 _CAST_THREADS = 256
 
 
-def all_differ(identity: bytes) -> bool:
-    """Whether no two replicas of the pod pass the same bytes. All call it together, and get the same answer."""
-    core, everyone = current_core(), np.zeros((0, 0), np.int32)
-    assert core
-    table = np.zeros((_host_sum(np.ones(1, np.int32), everyone).item(), len(identity)), np.int32)
-    table[core.replica_id] = list(identity)
-    return len(np.unique(_host_sum(table, everyone), axis=0)) == len(table)
-
-
-def join_group(context: Context, rank: int, size: int, share: Callable[[bytes], bytes]) -> AllReduce | None:
+def join_group(context: Context, rank: int, size: int, share: Share) -> AllReduce | None:
     """What a driver's method of this name does."""
     # What can fail on one rank alone comes before the others begin to wait for it inside NCCL.
     library()
     casts = context.load_module(nvrtc.compile_source(CASTS, context.architecture))
-    if not all_differ(raw.uuid(context)):  # NCCL refuses two ranks on one GPU
+    all_differ = len(set(share(raw.uuid(context)))) == size  # NCCL refuses two ranks on one GPU
+    group = share(unique_id() if all_differ and not rank else b"")[0]
+    if not all_differ:
         return None
-    communicator = Communicator(context, rank, size, share(b"" if rank else unique_id()))
+    communicator = Communicator(context, rank, size, group)
 
     def add(stream: Stream, target: Memory, source: Memory, type: str, count: int) -> None:
         communicator.call(

@@ -47,22 +47,24 @@ class Groups:
         hardware = self._device.hardware
         rows = assignment.tolist() or [range(_host_sum(np.ones(1, np.int32), assignment).item())]
         members = next(row for row in rows if replica in row)
+        rank = members.index(replica)
 
-        def share(data: bytes) -> bytes:
+        def share(data: bytes) -> list[bytes]:
             if len(data) > _LONGEST_SHARED:
                 raise Error(f"at most {_LONGEST_SHARED} bytes can be shared, but there are {len(data)}", Code.INTERNAL)
-            message = np.zeros(_LONGEST_SHARED + 1, np.int32)
-            if replica == members[0]:
-                message[: len(data) + 1] = len(data), *data
-            message = _host_sum(message, assignment)
-            return bytes(message[1 : message[0] + 1].tolist())
+            table = np.zeros((len(members), _LONGEST_SHARED + 1), np.int32)
+            table[rank, : len(data) + 1] = len(data), *data
+            return [bytes(row[1 : row[0] + 1].tolist()) for row in _host_sum(table, assignment)]
 
         try:
             # Without the lock, which another replica on this device may need in order to arrive.
             with hardware.driver.activate():
-                return hardware.driver.join_group(members.index(replica), len(members), share)
+                all_reduce = hardware.driver.join_group(rank, len(members), share)
         except Exception as failure:
             raise as_error(failure, f"CrossReplicaSum on {hardware.name}") from failure
+        # A sum on the host needs the replicas of the other groups too.
+        refusals = _host_sum(np.array([all_reduce is None], np.int32), np.zeros((0, 0), np.int32))
+        return None if refusals.item() else all_reduce
 
     def sum(self, assignment: Array, request: _native.Request | None, tensor: Array | LocalTensor) -> list[Any]:
         device, hardware, core = self._device, self._device.hardware, current_core()

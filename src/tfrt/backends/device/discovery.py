@@ -22,6 +22,7 @@ _NAME = re.compile(r"(?:/device:)?([a-z][a-z0-9_]*)(?::([0-9]{1,9}))?", re.ASCII
 _BUILT_IN = {"cuda": "tfrt.backends.cuda"}  # each registers when imported
 _ALIASES = {"gpu": "cuda"}
 _opened: dict[str, LocalDevice] = {}
+_finders: dict[str, int] = {}  # the process that first found each kind's devices
 _lock = threading.RLock()
 os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
@@ -39,10 +40,15 @@ def _driver(kind: str) -> type[Driver] | None:
 
 def _descriptions(kind: str) -> list[str] | None:
     """None if there is no such driver."""
+    # Listing devices is enough to start a driver's threads, which a child would wait for in vain.
+    if _finders.get(kind, os.getpid()) != os.getpid():
+        advice = "list and open them only after forking, or start processes by spawning"
+        raise Error(f"the {kind} devices were found by this process's parent; {advice}", Code.FAILED_PRECONDITION)
     try:
         if (driver := _driver(kind)) is None:
             return None
         if descriptions := list(map(str, driver.discover())):
+            _finders[kind] = os.getpid()
             return descriptions
     except Exception as failure:
         raise Error(f"there is no {kind} device: {failure}", Code.NOT_FOUND) from failure

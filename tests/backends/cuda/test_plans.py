@@ -1,6 +1,7 @@
 """What can be checked of the CUDA backend without a GPU. Nothing here runs on one, or calls cuBLAS or cuDNN."""
 
 import ctypes
+import importlib.util
 import os
 import re
 import shutil
@@ -146,6 +147,13 @@ def test_an_op_is_declined_with_a_reason(dtype, shape, reason):
     operands = [Operand(np.dtype(dtype), shape)]
     with pytest.raises(Declined, match=reason):
         planning.plans_for(offer("Relu", {}, operands, operands))
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("cudnn"), reason="it needs the cuda extra")
+def test_cudnns_front_end_finds_the_runtime_that_pip_installed():
+    loaded = "ctypes.CDLL('libcudart.so.13', os.RTLD_NOLOAD)"  # whether or not the system has a copy too
+    script = f"import ctypes, os; from tfrt.backends.cuda import cudnn; cudnn.front_end(); {loaded}"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_an_absent_library_is_named_with_the_extra():

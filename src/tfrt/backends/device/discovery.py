@@ -92,9 +92,14 @@ def devices() -> list[str]:
     return list(dict.fromkeys([HOST, *local, *(device.name for device in list(attached.values()))]))
 
 
+def _open_ones_first() -> Iterator[str]:
+    yield from list(_opened)
+    yield from devices()[1:]  # which asks every driver, and is slow
+
+
 def dlpack_owner(place: tuple[int, int]) -> LocalDevice | None:
     """The device that DLPack knows by this type and id."""
-    for name in devices()[1:]:
+    for name in _open_ones_first():
         with contextlib.suppress(Error):
             if name.endswith(f":{place[1]}") and (device := open_device(name)):
                 with device.hardware.calling("DLPack"):

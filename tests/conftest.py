@@ -1,6 +1,7 @@
 import atexit
 import os
 import shutil
+import signal
 import tempfile
 
 import hypothesis
@@ -12,6 +13,8 @@ from tfrt.backends.cpu import instruction_sets
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # oneDNN's kernels drop NaNs and skip checks that TensorFlow's own make, so the plain ones are the oracle.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+# A shell ignores Ctrl-C in its background jobs, and so would these tests and their children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # Set here, and not in a fixture, so that nothing loaded during collection touches the user's own cache.
 os.environ["TFRT_CACHE_DIR"] = tempfile.mkdtemp(prefix="tfrt-test-cache-")
 os.environ.pop("TFRT_CACHE_SIZE", None)

@@ -7,7 +7,7 @@ import pytest
 from support import EXAMPLES, FIXTURES, ROOT, execute, tool
 
 DOCUMENTED = [
-    pytest.param(text, id=f"{page.stem}-{index}")
+    pytest.param(text, id=f"{page.stem}-{index}", marks=[pytest.mark.gpu] * ("device.get CUDA" in text))
     for page in sorted((ROOT / "docs").glob("*.md"))
     for index, text in enumerate(re.findall(r"```mlir\n(.*?)```", page.read_text(), re.DOTALL))
 ]

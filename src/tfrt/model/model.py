@@ -91,6 +91,10 @@ class _Runner:
             if all(math.prod(filter(None, shape)) < _LARGEST_GUESSED_INPUT and len(shape) < 32 for shape in shapes):
                 self._forms.add(shapes)
 
+    def has_fixed_cost(self, shapes: Shapes) -> bool:
+        """Whether every run with these shapes does about the same work, whatever the values."""
+        return False
+
     def convert(self, inputs: Mapping[str, object]) -> list[Array]:
         if not (type(inputs) is dict or isinstance(inputs, Mapping)) or inputs.keys() != self._spec.inputs.keys():
             raise self._wrong_names(inputs)

@@ -9,7 +9,7 @@ from tfrt import files
 from tfrt.bef import layout
 from tfrt.errors import Code, Error, from_os_error
 
-_GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
+GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _EXPORT = "make a SavedModel of it with keras.saving.load_model(path).export(folder), and load that folder"
 _SOURCE = "tfrt runs TensorFlow's own formats, so load the SavedModel or GraphDef that it was converted from"
 _KERAS = f"is a Keras model, which holds no graph; {_EXPORT}"
@@ -26,7 +26,7 @@ class Kind(enum.Enum):
 
 
 def _graph_file(folder: str) -> str | None:
-    return next(filter(os.path.exists, (os.path.join(folder, name) for name in _GRAPH_FILES)), None)
+    return next(filter(os.path.exists, (os.path.join(folder, name) for name in GRAPH_FILES)), None)
 
 
 def _in_folder(folder: str) -> str:
@@ -43,7 +43,7 @@ def _in_folder(folder: str) -> str:
     if "config.json" in names and "model.weights.h5" in names:
         raise Error(f"'{folder}' {_KERAS}", Code.UNIMPLEMENTED)
     raise Error(
-        f"'{folder}' is not a SavedModel: it has no {_GRAPH_FILES[0]}, nor a numbered folder with one", Code.NOT_FOUND
+        f"'{folder}' is not a SavedModel: it has no {GRAPH_FILES[0]}, nor a numbered folder with one", Code.NOT_FOUND
     )
 
 
@@ -58,7 +58,7 @@ def identify(path: files.StrPath, has_outputs: bool) -> tuple[Kind, str]:
         start = file.read(8)
     if start.startswith(layout.MAGIC):
         return Kind.COMPILED, path
-    if os.path.basename(path) in _GRAPH_FILES:
+    if os.path.basename(path) in GRAPH_FILES:
         return Kind.SAVED_MODEL, path
     suffix = os.path.splitext(path)[1].lower()
     by_content = _HDF5 if start.startswith(b"\x89HDF") else _TFLITE if start[4:] == b"TFL3" else None

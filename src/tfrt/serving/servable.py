@@ -1,0 +1,84 @@
+"""One loaded version of a model."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from typing import Self
+
+from tfrt.errors import Code, Error
+from tfrt.model.model import Model, Signature, choose_signature
+from tfrt.serving import metrics
+from tfrt.serving.batching import Batcher
+from tfrt.serving.settings import Settings
+from tfrt.serving.workers import Arrays, Workers
+
+_MOST_QUEUED_BYTES = 1 << 30
+
+
+def _text_bytes(inputs: Arrays) -> int:
+    return sum([sum(map(len, array.flat)) for array in inputs.values() if array.dtype.hasobject])
+
+
+class Servable:
+    """Whoever awaits anything between finding it and running it must hold it, with `with`, or it may be closed."""
+
+    def __init__(self, name: str, version: int, model: Model, settings: Settings) -> None:
+        self.name = name
+        self.version = version
+        self.signatures: Mapping[str, Signature] = model.signatures
+        self._model = model
+        self._max_queue = settings.max_queue
+        self._workers = Workers(model, name)
+        self._batcher = settings.batching and Batcher(model, name, self._workers, settings.batching)
+        self._queued = self._queued_bytes = self._holders = 0
+        self._gauge = metrics.queued.labels(name)
+        self._drained: asyncio.Event | None = None
+
+    def __enter__(self) -> Self:
+        self._holders += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._holders -= 1
+        if self._drained and not self._holders:
+            self._drained.set()
+
+    def signature_name(self, wanted: str | None) -> str:
+        """An empty name is `serving_default`, or the only signature."""
+        return wanted if wanted and wanted in self.signatures else choose_signature([*self.signatures], wanted or None)
+
+    async def run(self, inputs: Mapping[str, object], signature: str | None, timeout: float | None = None) -> Arrays:
+        """`timeout` is in seconds. When it passes, or the task is cancelled, the work stops."""
+        if timeout is not None and timeout <= 0:
+            raise Error("the request's deadline passed before it could run", Code.DEADLINE_EXCEEDED)
+        signature = self.signature_name(signature)
+        arrays = self._model._runner(signature).convert(inputs)
+        named = dict(zip(self.signatures[signature].inputs, arrays, strict=True))
+        if not self._batcher and (outputs := self._workers.run_if_short(named, signature)) is not None:
+            return outputs
+        size = sum([array.nbytes for array in arrays]) + _text_bytes(named)
+        if self._queued >= self._max_queue or (self._queued and self._queued_bytes + size > _MOST_QUEUED_BYTES):
+            held = f"{self._queued} requests of {self._queued_bytes} bytes are queued"
+            raise Error(f"model '{self.name}' is overloaded: {held}; try again later", Code.RESOURCE_EXHAUSTED)
+        self._count(1, size)
+        try:
+            with self:
+                async with asyncio.timeout(timeout):
+                    return await (self._batcher or self._workers).run(named, signature)
+        except TimeoutError:
+            raise Error(f"the run did not end within its deadline of {timeout:g} s", Code.DEADLINE_EXCEEDED) from None
+        finally:
+            self._count(-1, -size)
+
+    def _count(self, requests: int, size: int) -> None:
+        self._queued += requests
+        self._queued_bytes += size
+        self._gauge.inc(requests)
+
+    async def close(self) -> None:
+        """Waits for the requests that have it."""
+        self._drained = asyncio.Event()
+        if self._holders:
+            await self._drained.wait()
+        await asyncio.to_thread(self._workers.close)

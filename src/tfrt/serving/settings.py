@@ -1,0 +1,34 @@
+"""What to serve, and how."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class ModelSource:
+    """`path` is one model, which is then version 1, or a folder of numbered versions."""
+
+    name: str
+    path: str
+    latest: int | None = 1  # how many of the highest versions to serve; None for all
+    specific: frozenset[int] | None = None  # unless None, only these count
+    labels: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Batching:
+    max_rows: int = 32
+    wait_seconds: float = 0.001
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    threads: int | None = None
+    device: str = "cpu"
+    tags: str | None = None
+    batching: Batching | None = None
+    max_queue: int = 1024  # requests that one version has accepted and not answered
+    warms_up: bool = True
+    poll_seconds: float = 1.0  # 0 looks only at the start

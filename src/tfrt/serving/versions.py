@@ -1,0 +1,150 @@
+"""Keeping one model's loaded versions in step with its folder."""
+
+from __future__ import annotations
+
+import asyncio
+import enum
+import logging
+import time
+from dataclasses import dataclass
+
+from tfrt.errors import Code, Error
+from tfrt.model.loading import load
+from tfrt.serving import folders, metrics
+from tfrt.serving.servable import Servable
+from tfrt.serving.settings import ModelSource, Settings
+from tfrt.serving.warmup import warm_up
+
+_log = logging.getLogger("tfrt.serving")
+_MOST_ENDED = 16
+_RETRY_SECONDS = 60.0
+
+
+class State(enum.IntEnum):
+    """With the protocol's names and numbers."""
+
+    LOADING = 20
+    AVAILABLE = 30
+    UNLOADING = 40
+    END = 50
+
+
+@dataclass(frozen=True, slots=True)
+class VersionStatus:
+    version: int
+    state: State
+    code: Code = Code.OK
+    message: str = ""
+
+
+class Versions:
+    def __init__(self, source: ModelSource, settings: Settings) -> None:
+        self.source = source
+        self.available: dict[int, Servable] = {}
+        self.labels: dict[str, int] = {}
+        self.statuses: dict[int, VersionStatus] = {}
+        self.problem: Error | None = None  # with the folder, or with the last version that failed
+        self._settings = settings
+        self._paths: dict[int, str] = {}
+        self._failures: dict[int, tuple[int, float]] = {}  # the files' stamp, and when to try them again
+        self._closing: set[asyncio.Task[None]] = set()
+
+    async def refresh(self) -> None:
+        """Loads what the policy asks for, and only then retires the rest. The last versions are never retired."""
+        source = self.source
+        try:
+            found = await asyncio.to_thread(folders.find_versions, source.path)
+            if source.specific is not None and not (found := {n: found[n] for n in source.specific if n in found}):
+                raise Error(f"'{source.path}' has none of the versions {sorted(source.specific)}", Code.NOT_FOUND)
+        except Error as error:
+            if str(error) != str(self.problem):
+                _log.error("%s: %s", source.name, error)
+            self.problem = error
+            return
+        wanted: list[int] = []
+        for number in sorted(found, reverse=True):
+            if len(wanted) == source.latest:
+                break
+            if self._paths.get(number) == found[number] or await self._load(number, found[number]):
+                wanted.append(number)
+        # A label moves once its new version is there, and keeps its old one loaded until then.
+        self.labels = {
+            label: number if number in wanted else self.labels.get(label, number)
+            for label, number in source.labels.items()
+        }
+        waiting = {number for label, number in self.labels.items() if number != source.labels[label]}
+        for number in self.available.keys() - {*wanted, *waiting} if wanted else ():
+            self._retire(self.available.pop(number))
+            del self._paths[number]
+        self._failures = {number: failure for number, failure in self._failures.items() if number in found}
+        ended = [n for n, status in self.statuses.items() if status.state is State.END and n not in self._failures]
+        for number in ended[:-_MOST_ENDED]:
+            del self.statuses[number]
+        metrics.version.labels(source.name).set(max(self.available, default=-1))
+
+    async def _load(self, number: int, path: str) -> bool:
+        name, stamp = self.source.name, await asyncio.to_thread(folders.stamp, path)
+        failed_stamp, retry_time = self._failures.get(number, (None, 0))
+        if stamp == failed_stamp and time.monotonic() < retry_time:
+            return False
+        self._report(VersionStatus(number, State.LOADING))
+        start = time.monotonic()
+        try:
+            servable = await self._open(number, path, stamp)
+        except Exception as cause:  # whatever is wrong with one version, the others go on serving
+            error = cause if isinstance(cause, Error) else Error(f"{type(cause).__name__}: {cause}", Code.INTERNAL)
+            self.problem = Error(f"version {number} failed to load: {error}", error.code)
+            _log.error("%s: %s", name, self.problem)
+            metrics.loads.labels(name, error.code.name).inc()
+            self._failures[number] = stamp, time.monotonic() + _RETRY_SECONDS
+            self._report(VersionStatus(number, State.END, error.code, str(error)))
+            return False
+        replaced = self.available.get(number)
+        self.available[number], self._paths[number] = servable, path
+        if replaced:
+            self._retire(replaced)
+        self._failures.pop(number, None)
+        self.statuses[number] = VersionStatus(number, State.AVAILABLE)
+        metrics.loads.labels(name, Code.OK.name).inc()
+        metrics.load_seconds.labels(name).set(seconds := time.monotonic() - start)
+        _log.info("%s: version %d is available, after %.2f s", name, number, seconds)
+        return True
+
+    async def _open(self, number: int, path: str, stamp: int) -> Servable:
+        settings = self._settings
+        model = await asyncio.to_thread(load, path, settings.tags, None, settings.threads, settings.device)
+        servable = Servable(self.source.name, number, model, settings)
+        try:
+            if not model._runners:
+                refusals = (spec.refusal(name) for name, spec in model._refusals.items())
+                raise next(refusals, Error(f"'{path}' has no signatures"))
+            if settings.warms_up:
+                await warm_up(servable, path)
+            if await asyncio.to_thread(folders.stamp, path) != stamp:
+                raise Error(f"the files of '{path}' changed while they were being read", Code.UNAVAILABLE)
+        except Exception:
+            await servable.close()
+            raise
+        return servable
+
+    def _report(self, status: VersionStatus) -> None:
+        """A number that is serving stays AVAILABLE, whatever becomes of another model with that number."""
+        if status.version not in self.available:
+            self.statuses[status.version] = status
+
+    def _retire(self, servable: Servable) -> None:
+        async def close() -> None:
+            await servable.close()
+            if self.statuses.get(servable.version) is unloading:
+                self._report(VersionStatus(servable.version, State.END))
+            _log.info("%s: version %d is unloaded", servable.name, servable.version)
+
+        self._report(unloading := VersionStatus(servable.version, State.UNLOADING))
+        self._closing.add(task := asyncio.create_task(close()))
+        task.add_done_callback(self._closing.discard)
+
+    async def close(self) -> None:
+        while self.available:
+            self._retire(self.available.popitem()[1])
+        metrics.version.labels(self.source.name).set(-1)
+        await asyncio.gather(*self._closing)

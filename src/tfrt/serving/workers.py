@@ -1,0 +1,79 @@
+"""Running a model without holding up the loop."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from tfrt import _native
+from tfrt.corert.meta import Array
+from tfrt.host.context import cpu_count
+from tfrt.model.forms import Shapes
+from tfrt.model.model import Model
+from tfrt.serving import metrics
+
+Arrays = Mapping[str, Array]
+
+_LEAST_THREADS = 4
+# Going to a thread and back costs about a fifth of this.
+_SHORT_SECONDS = 0.0005
+_MOST_SHORT_SHAPES = 1024
+
+
+class Workers:
+    """A run goes to a thread, unless its shapes decide its cost and a run with those shapes was very short."""
+
+    def __init__(self, model: Model, name: str) -> None:
+        self._model = model
+        self._count = max(_LEAST_THREADS, cpu_count())
+        self._pool = ThreadPoolExecutor(self._count, "tfrt serve")
+        # Runs wait here, and not in the pool, which would keep the inputs of those that were cancelled.
+        self._free = asyncio.Semaphore(self._count)
+        self._short: set[tuple[str, Shapes]] = set()
+        self._waits = metrics.queue_seconds.labels(name)
+
+    def run_if_short(self, inputs: Arrays, signature: str) -> Arrays | None:
+        key = signature, tuple([array.shape for array in inputs.values()])
+        if key not in self._short or not self._model._runner(signature).has_fixed_cost(key[1]):
+            return None
+        start = time.perf_counter()
+        outputs = self._model.run(inputs, signature)
+        if time.perf_counter() - start > 4 * _SHORT_SECONDS:
+            self._short.discard(key)
+        return outputs
+
+    async def run(self, inputs: Arrays, signature: str) -> Arrays:
+        """Cancelling it stops the run at its next op."""
+        if (outputs := self.run_if_short(inputs, signature)) is not None:
+            return outputs
+        start = time.perf_counter()
+        await self._free.acquire()
+        self._waits.observe(time.perf_counter() - start)
+        request = self._model._new_request()
+        running = asyncio.get_running_loop().run_in_executor(self._pool, self._timed, inputs, signature, request)
+        running.add_done_callback(self._release)
+        try:
+            outputs, seconds = await asyncio.shield(running)
+        except asyncio.CancelledError:
+            request.cancel()
+            raise
+        if seconds < _SHORT_SECONDS:
+            if len(self._short) == _MOST_SHORT_SHAPES:
+                self._short.clear()
+            self._short.add((signature, tuple([array.shape for array in inputs.values()])))
+        return outputs
+
+    def _timed(self, inputs: Arrays, signature: str, request: _native.Request) -> tuple[Arrays, float]:
+        runner, start = self._model._runner(signature), time.perf_counter()
+        return runner.counts.measure(runner.run, inputs, request), time.perf_counter() - start
+
+    def _release(self, running: asyncio.Future[tuple[Arrays, float]]) -> None:
+        self._free.release()
+        running.exception()  # nobody else reads that of a run that was cancelled
+
+    def close(self) -> None:
+        """Blocks until the runs that were cancelled have stopped."""
+        self._pool.shutdown()
+        self._model.close()

@@ -47,6 +47,9 @@ class Forms:
         self._clock = itertools.count()
         self._lock = threading.Lock()
 
+    def __contains__(self, shapes: Shapes) -> bool:
+        return shapes in self._forms
+
     def choose(self, shapes: Shapes) -> Runnable:
         form = self._forms.get(shapes)
         if form is not None:

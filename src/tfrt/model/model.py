@@ -79,7 +79,8 @@ class _Runner:
         self.counts = counts_for(model_name, name)
         self._name = name
         self._spec = spec
-        self._forms = forms
+        self.forms = forms
+        self.function = function
         self._inputs = [(key, tensor.known_dtype, f"input '{key}'") for key, tensor in spec.inputs.items()]
         self._accepted_shapes: Shapes | None = None
 
@@ -89,11 +90,7 @@ class _Runner:
         if all(shape is not None and None not in shape[1:] for shape in declared):
             shapes = tuple(tuple(1 if size is None else size for size in shape or ()) for shape in declared)
             if all(math.prod(filter(None, shape)) < _LARGEST_GUESSED_INPUT and len(shape) < 32 for shape in shapes):
-                self._forms.add(shapes)
-
-    def has_fixed_cost(self, shapes: Shapes) -> bool:
-        """Whether every run with these shapes does about the same work, whatever the values."""
-        return False
+                self.forms.add(shapes)
 
     def convert(self, inputs: Mapping[str, object]) -> list[Array]:
         if not (type(inputs) is dict or isinstance(inputs, Mapping)) or inputs.keys() != self._spec.inputs.keys():
@@ -113,7 +110,7 @@ class _Runner:
         shapes = tuple([array.shape for array in arrays])
         if shapes != self._accepted_shapes:
             self._check_traced_shapes(shapes)
-        results = self._forms.choose(shapes).call(request, arrays, _WAIT)
+        results = self.forms.choose(shapes).call(request, arrays, _WAIT)
         if len(results) > len(self._spec.outputs):
             raise results[0]  # a function without results gives its error
         outputs: dict[str, Any] = {}

@@ -11,13 +11,9 @@ from tfrt.model.model import Model, Signature, choose_signature
 from tfrt.serving import metrics
 from tfrt.serving.batching import Batcher
 from tfrt.serving.settings import Settings
-from tfrt.serving.workers import Arrays, Workers
+from tfrt.serving.workers import Arrays, Workers, text_bytes
 
 _MOST_QUEUED_BYTES = 1 << 30
-
-
-def _text_bytes(inputs: Arrays) -> int:
-    return sum([sum(map(len, array.flat)) for array in inputs.values() if array.dtype.hasobject])
 
 
 class Servable:
@@ -57,7 +53,7 @@ class Servable:
         named = dict(zip(self.signatures[signature].inputs, arrays, strict=True))
         if not self._batcher and (outputs := self._workers.run_if_short(named, signature)) is not None:
             return outputs
-        size = sum([array.nbytes for array in arrays]) + _text_bytes(named)
+        size = sum([array.nbytes for array in arrays]) + text_bytes(named)
         if self._queued >= self._max_queue or (self._queued and self._queued_bytes + size > _MOST_QUEUED_BYTES):
             held = f"{self._queued} requests of {self._queued_bytes} bytes are queued"
             raise Error(f"model '{self.name}' is overloaded: {held}; try again later", Code.RESOURCE_EXHAUSTED)

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from tfrt import _native
-from tfrt.corert.meta import Array
+from tfrt.corert.meta import Array, Meta
 from tfrt.host.context import cpu_count
+from tfrt.model.costs import has_fixed_cost
 from tfrt.model.forms import Shapes
 from tfrt.model.model import Model
 from tfrt.serving import metrics
@@ -20,6 +21,15 @@ _LEAST_THREADS = 4
 # Going to a thread and back costs about a fifth of this.
 _SHORT_SECONDS = 0.0005
 _MOST_SHORT_SHAPES = 1024
+_MOST_SHORT_TEXT_BYTES = 4096
+
+
+def _shapes(inputs: Arrays) -> Shapes:
+    return tuple([array.shape for array in inputs.values()])
+
+
+def text_bytes(inputs: Arrays) -> int:
+    return sum([sum(map(len, array.flat)) for array in inputs.values() if array.dtype.hasobject])
 
 
 class Workers:
@@ -32,11 +42,13 @@ class Workers:
         # Runs wait here, and not in the pool, which would keep the inputs of those that were cancelled.
         self._free = asyncio.Semaphore(self._count)
         self._short: set[tuple[str, Shapes]] = set()
+        self._has_fixed_cost: dict[tuple[str, Shapes], bool] = {}
         self._waits = metrics.queue_seconds.labels(name)
 
     def run_if_short(self, inputs: Arrays, signature: str) -> Arrays | None:
-        key = signature, tuple([array.shape for array in inputs.values()])
-        if key not in self._short or not self._model._runner(signature).has_fixed_cost(key[1]):
+        key = signature, _shapes(inputs)
+        # A run without a form may stop to make one.
+        if key not in self._short or key[1] not in self._model._runner(signature).forms or text_bytes(inputs) > _MOST_SHORT_TEXT_BYTES:
             return None
         start = time.perf_counter()
         outputs = self._model.run(inputs, signature)
@@ -55,21 +67,25 @@ class Workers:
         running = asyncio.get_running_loop().run_in_executor(self._pool, self._timed, inputs, signature, request)
         running.add_done_callback(self._release)
         try:
-            outputs, seconds = await asyncio.shield(running)
+            return await asyncio.shield(running)
         except asyncio.CancelledError:
             request.cancel()
             raise
-        if seconds < _SHORT_SECONDS:
-            if len(self._short) == _MOST_SHORT_SHAPES:
-                self._short.clear()
-            self._short.add((signature, tuple([array.shape for array in inputs.values()])))
+
+    def _timed(self, inputs: Arrays, signature: str, request: _native.Request) -> Arrays:
+        runner, start = self._model._runner(signature), time.perf_counter()
+        outputs = runner.counts.measure(runner.run, inputs, request)
+        if time.perf_counter() - start < _SHORT_SECONDS and (shapes := _shapes(inputs)) in runner.forms:
+            if len(self._has_fixed_cost) >= _MOST_SHORT_SHAPES:
+                self._has_fixed_cost, self._short = {}, set()
+            if (is_fixed := self._has_fixed_cost.get((signature, shapes))) is None:
+                metas = [Meta(Meta.of(array).dtype, array.shape) for array in inputs.values()]
+                is_fixed = self._has_fixed_cost[signature, shapes] = has_fixed_cost(runner.function, metas)
+            if is_fixed:
+                self._short.add((signature, shapes))
         return outputs
 
-    def _timed(self, inputs: Arrays, signature: str, request: _native.Request) -> tuple[Arrays, float]:
-        runner, start = self._model._runner(signature), time.perf_counter()
-        return runner.counts.measure(runner.run, inputs, request), time.perf_counter() - start
-
-    def _release(self, running: asyncio.Future[tuple[Arrays, float]]) -> None:
+    def _release(self, running: asyncio.Future[Arrays]) -> None:
         self._free.release()
         running.exception()  # nobody else reads that of a run that was cancelled
 

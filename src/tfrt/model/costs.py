@@ -1,0 +1,28 @@
+"""Telling whether the values of a function's inputs can change how long it takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tfrt.compiler.fold import fold_constants
+from tfrt.compiler.graph import definition_of
+from tfrt.corert.meta import Meta
+from tfrt.corert.registry import Effect
+from tfrt.ir.core import Operation
+
+# Ops that wait for a disk, or whose work on a short string has no small bound.
+_UNBOUNDED = {"ReadFile", "MatchingFiles", "DecodeCompressed", "RegexReplace", "RegexFullMatch"}
+_UNBOUNDED |= {"StaticRegexReplace", "StaticRegexFullMatch"}
+
+
+def has_fixed_cost(function: Operation, arguments: Sequence[Meta]) -> bool:
+    """True if it has no loop, branch or effect, and the arguments' shapes give the shape of every value in it."""
+    body = function.clone({}).body
+    metas = fold_constants(body, {}, arguments)
+    for operation in body.operations[:-1]:
+        op = definition_of(operation)
+        if op is None or operation.regions or not op.is_builtin or op.name in _UNBOUNDED:
+            return False
+        if (op.effect is Effect.WRITES and op.name != "Assert") or not all(v in metas for v in operation.results):
+            return False
+    return True

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from tfrt import files
+from tfrt.cli.serve import serve
 from tfrt.cli.tool import complain, run_command
 from tfrt.errors import Error
 
@@ -181,9 +182,10 @@ def bench(
     profile: bool,
 ) -> None:
     """Measure a model's latency. Inputs that are not given are made up."""
-    from tfrt.cli.bench import made_up_input, print_latency, print_profile
+    from tfrt.cli.bench import print_latency, print_profile
     from tfrt.cli.input_files import read_inputs
     from tfrt.model.loading import load
+    from tfrt.model.made_up import made_up_input
     from tfrt.model.model import choose_signature
 
     model = load(path, tags, fetches or None, threads, device, allow_files=allow_files)
@@ -224,9 +226,9 @@ def devices(check: str | None, only: str) -> None:
 @click.option("--idle-timeout", default=600.0, help="Seconds after which a silent client's objects are freed.")
 def worker(listen: str, idle_timeout: float) -> None:
     """Serve as a task of a cluster, and run the ops and functions that are sent. TFRT_SECRET admits clients."""
-    from tfrt.distributed.remote.worker import serve
+    from tfrt.distributed.remote.worker import serve as serve_tasks
 
-    serve(listen, idle_timeout)
+    serve_tasks(listen, idle_timeout)
 
 
 @commands.command()
@@ -267,6 +269,9 @@ def launch(
     if num_hosts is None:
         raise click.UsageError("Missing option '-n' or '--hosts'.")
     return launcher.launch(num_hosts, cores_per_host, script, arguments, grace)
+
+
+commands.add_command(serve)
 
 
 def _dispatch() -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 import os
 from typing import Any
@@ -41,7 +40,7 @@ _MOST_BYTES = 4 << 20
 _log = logging.getLogger("tfrt.serving")
 
 
-def read_text(path: str) -> str:
+def _read_text(path: str) -> str:
     with files.reading(path) as file:
         data = file.read(_MOST_BYTES + 1)
     if len(data) > _MOST_BYTES:
@@ -75,7 +74,7 @@ def _source(config: Any, folder: str) -> ModelSource:
         raise Error(f"the model_platform of '{name}' must be 'tensorflow', but is {config.model_platform!r:.80}")
     if config.HasField("logging_config"):
         _log.warning("%s: logging_config has no effect: requests are not logged", name)
-    source = dataclasses.replace(source, path=os.path.join(folder, source.path))
+    source = source._replace(path=os.path.join(folder, source.path))
     if policy.HasField("specific"):
         versions = frozenset(policy.specific.versions)
         if not versions or min(versions) < 0:
@@ -83,11 +82,11 @@ def _source(config: Any, folder: str) -> ModelSource:
         for label, version in source.labels.items():
             if version not in versions:
                 raise Error(f"label {label!r:.80} of '{name}' names version {version}, which its policy leaves out")
-        return dataclasses.replace(source, latest=None, specific=versions)
-    return dataclasses.replace(source, latest=None if policy.HasField("all") else policy.latest.num_versions or 1)
+        return source._replace(latest=None, specific=versions)
+    return source._replace(latest=None if policy.HasField("all") else policy.latest.num_versions or 1)
 
 
-def parse_models(text: str, path: str) -> list[ModelSource]:
+def _parse_models(text: str, path: str) -> list[ModelSource]:
     """A relative `base_path` starts at the file's folder."""
     sources: dict[str, ModelSource] = {}
     for config in _parse("ModelServerConfig", text, path).model_config_list.config:
@@ -102,9 +101,27 @@ def parse_models(text: str, path: str) -> list[ModelSource]:
     return list(sources.values())
 
 
+class ConfigFile:
+    def __init__(self, path: str, poll_seconds: float) -> None:
+        self.poll_seconds = poll_seconds
+        self._path = path
+        self._text = _read_text(path)
+        self._pending = self._text
+        self.sources = _parse_models(self._text, path)
+
+    def read_again(self) -> bool:
+        """Whether `sources` changed. A new text counts once it is read twice, since half of one could drop models."""
+        previous, self._pending = self._pending, _read_text(self._path)
+        if self._pending == self._text or self._pending != previous:
+            return False
+        self._text = self._pending
+        self.sources = _parse_models(self._text, self._path)
+        return True
+
+
 def with_batching_parameters(settings: Settings, path: str) -> Settings:
     given = {}
-    for field, value in _parse("BatchingParameters", read_text(path), path).ListFields():
+    for field, value in _parse("BatchingParameters", _read_text(path), path).ListFields():
         if field.name not in _LEAST_BATCHING:
             _log.warning("%s: %s has no effect", path, field.name)
         elif value.value < (least := _LEAST_BATCHING[field.name]):
@@ -115,4 +132,4 @@ def with_batching_parameters(settings: Settings, path: str) -> Settings:
     rows = given.get("max_batch_size", default.max_rows)
     batching = Batching(rows, given.get("batch_timeout_micros", default.wait_seconds * 1e6) / 1e6)
     max_queue = given.get("max_enqueued_batches", 0) * rows or settings.max_queue
-    return dataclasses.replace(settings, batching=batching, max_queue=max_queue)
+    return settings._replace(batching=batching, max_queue=max_queue)

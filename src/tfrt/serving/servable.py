@@ -10,7 +10,7 @@ from tfrt.errors import Code, Error
 from tfrt.model.model import Model, Signature, choose_signature
 from tfrt.serving import metrics
 from tfrt.serving.batching import Batcher
-from tfrt.serving.settings import Settings
+from tfrt.serving.settings import Batching, Settings
 from tfrt.serving.workers import Arrays, Workers, text_bytes
 
 _MOST_QUEUED_BYTES = 1 << 30
@@ -26,7 +26,7 @@ class Servable:
         self._model = model
         self._max_queue = settings.max_queue
         self._workers = Workers(model, name)
-        self._batcher = settings.batching and Batcher(model, name, self._workers, settings.batching)
+        self._batcher: Batcher | None = None
         self._queued = self._queued_bytes = self._holders = 0
         self._gauge = metrics.queued.labels(name)
         self._drained: asyncio.Event | None = None
@@ -39,6 +39,9 @@ class Servable:
         self._holders -= 1
         if self._drained and not self._holders:
             self._drained.set()
+
+    def start_batching(self, limits: Batching) -> None:
+        self._batcher = Batcher(self._model, self.name, self._workers, limits)
 
     def signature_name(self, wanted: str | None) -> str:
         """An empty name is `serving_default`, or the only signature."""

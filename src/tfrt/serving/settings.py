@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
-class ModelSource:
+class ModelSource(NamedTuple):
     """`path` is one model, which is then version 1, or a folder of numbered versions."""
 
     name: str
     path: str
     latest: int | None = 1  # how many of the highest versions to serve; None for all
     specific: frozenset[int] | None = None  # unless None, only these count
-    labels: Mapping[str, int] = field(default_factory=dict)
+    labels: Mapping[str, int] = MappingProxyType({})
 
 
-@dataclass(frozen=True, slots=True)
-class Batching:
+class Batching(NamedTuple):
     max_rows: int = 32
     wait_seconds: float = 0.001
 
 
-@dataclass(frozen=True, slots=True)
-class Settings:
+class Settings(NamedTuple):
     threads: int | None = None
     device: str = "cpu"
     tags: str | None = None

@@ -119,12 +119,14 @@ class Versions:
                 refusals = (spec.refusal(name) for name, spec in model._refusals.items())
                 raise next(refusals, Error(f"'{path}' has no signatures"))
             if settings.warms_up:
-                await warm_up(servable, path)
+                await warm_up(servable, model, path)
             if await asyncio.to_thread(folders.stamp, path) != stamp:
                 raise Error(f"the files of '{path}' changed while they were being read", Code.UNAVAILABLE)
         except Exception:
             await servable.close()
             raise
+        if settings.batching:
+            servable.start_batching(settings.batching)
         return servable
 
     def _report(self, status: VersionStatus) -> None:

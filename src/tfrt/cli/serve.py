@@ -1,0 +1,106 @@
+"""`tfrt serve`, with its own flags and those of tensorflow_model_server."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import click
+
+from tfrt.errors import Code, Error
+
+_REST_PORT, _GRPC_PORT = 8501, 8500
+_PORT, _COUNT, _SECONDS = click.IntRange(0, 65535), click.IntRange(1, 1 << 31), click.FloatRange(0, 1e9)
+_SWITCHES = ("--enable-batching", "--enable_batching", "--warm-up", "--enable_model_warmup")
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A switch stands alone, or takes `true` or `false`."""
+        words = [
+            f"{word}=true" if word in _SWITCHES and following.lower() not in ("true", "false") else word
+            for word, following in zip(args, [*args[1:], ""], strict=False)
+        ]
+        return super().parse_args(ctx, words)
+
+
+@click.command(cls=_Command)
+@click.argument("path", metavar="[MODEL]", required=False)
+@click.option("--model_base_path", "base_path", metavar="MODEL", help="The same as MODEL.")
+@click.option("--name", "--model_name", "name", help="The model's name in requests; by default its folder's.")
+@click.option("--config", "--model_config_file", "config", metavar="FILE", help="Serve the models listed here.")
+@click.option("--host", default="127.0.0.1", help="The address to listen on; by default loopback.")
+@click.option("--rest-port", type=_PORT, help=f"Serve REST here; 0 is any free port. By default {_REST_PORT}.")
+@click.option("--grpc-port", "--port", "grpc_port", type=_PORT, help=f"Likewise for gRPC; by default {_GRPC_PORT}.")
+@click.option("--rest_api_port", type=_PORT, help="As --rest-port, but gRPC is served too.")
+@click.option("--tls-cert", metavar="FILE", help="Serve both with TLS, using this PEM certificate chain.")
+@click.option("--tls-key", metavar="FILE", help="The certificate's private key.")
+@click.option("--token-file", metavar="FILE", help="Require this bearer token; TFRT_SERVE_TOKEN gives one too.")
+@click.option("--enable-batching", "--enable_batching", "batches", type=bool, help="Join requests into batches.")
+@click.option("--max-batch-size", type=_COUNT, help="The most rows in a batch; by default 32.")
+@click.option("--batch-timeout-ms", type=_SECONDS, help="How long a batch waits to fill; by default 1.")
+@click.option("--batching_parameters_file", "batching_file", metavar="FILE", help="The batching limits.")
+@click.option("--max-queue", type=_COUNT, help="The most requests that a version holds; by default 1024.")
+@click.option(
+    "--poll-seconds", "--file_system_poll_wait_seconds", "poll_seconds", type=click.FloatRange(-1, 1e9), default=1.0,
+    help="How often to look for new versions; 0 is never.",
+)  # fmt: skip
+@click.option(
+    "--config-poll-seconds", "--model_config_file_poll_wait_seconds", "config_seconds", type=_SECONDS, default=0.0,
+    help="How often to read the config file again; by default never.",
+)  # fmt: skip
+@click.option("--warm-up", "--enable_model_warmup", "warms_up", type=bool, default=True, help="By default true.")
+@click.option("--grace", type=_SECONDS, default=25.0, help="Seconds that requests have to end after SIGTERM.")
+@click.option("--threads", type=_COUNT, help="The most threads that one run uses.")
+@click.option("--device", default="cpu", help="Where to run, such as cuda; `tfrt devices` lists them.")
+@click.option("--tags", "--saved_model_tags", "tags", help="Which graph of a SavedModel to use, such as serve,gpu.")
+def serve(**flags: Any) -> None:
+    """Serve a model, or a folder of numbered versions, to TensorFlow Serving's REST and gRPC clients."""
+    _check(flags)
+    try:
+        from tfrt.serving import config, server
+    except ModuleNotFoundError as error:
+        raise Error(f"serving needs {error.name}: pip install 'tfrt[serve]'", Code.FAILED_PRECONDITION) from None
+    from tfrt.serving.settings import Batching, ModelSource, Settings
+
+    server.start_logging()
+    settings = Settings(
+        flags["threads"], flags["device"], flags["tags"], warms_up=flags["warms_up"], poll_seconds=flags["poll_seconds"]
+    )
+    if flags["batches"]:
+        if flags["batching_file"]:
+            settings = config.with_batching_parameters(settings, flags["batching_file"])
+        limits, milliseconds = settings.batching or Batching(), flags["batch_timeout_ms"]
+        wait = limits.wait_seconds if milliseconds is None else milliseconds / 1e3
+        settings = settings._replace(batching=Batching(flags["max_batch_size"] or limits.max_rows, wait))
+    settings = settings._replace(max_queue=flags["max_queue"] or settings.max_queue)
+
+    models: config.ConfigFile | ModelSource
+    if flags["config"]:
+        models = config.ConfigFile(flags["config"], flags["config_seconds"])
+    else:
+        path = flags["path"] or flags["base_path"]
+        name = "default" if flags["base_path"] else os.path.basename(os.path.abspath(path)).removesuffix(".bef")
+        models = config.checked_source(ModelSource(name if flags["name"] is None else flags["name"], path))
+    server.serve(models, settings, _doors(flags), flags["grace"])
+
+
+def _check(flags: dict[str, Any]) -> None:
+    if sum(bool(flags[key]) for key in ("path", "base_path", "config")) != 1:
+        raise click.UsageError("Give exactly one of MODEL, --model_base_path and --config.")
+    if flags["config"] and flags["name"] is not None:
+        click.echo("The config file names its models, so --name has no effect.", err=True)
+    if flags["batches"] is None and (flags["max_batch_size"] or flags["batch_timeout_ms"] or flags["batching_file"]):
+        raise click.UsageError("The batching limits need --enable-batching.")
+    if bool(flags["tls_cert"]) != bool(flags["tls_key"]):
+        raise click.UsageError("--tls-cert and --tls-key go together.")
+
+
+def _doors(flags: dict[str, Any]) -> Any:
+    from tfrt.serving.server import Doors
+
+    rest, grpc = flags["rest_port"], flags["grpc_port"]
+    if rest is None and grpc is None:  # the original always serves gRPC
+        rest, grpc = _REST_PORT, _GRPC_PORT
+    rest = rest if flags["rest_api_port"] is None else flags["rest_api_port"]
+    return Doors(flags["host"], rest, grpc, flags["tls_cert"], flags["tls_key"], flags["token_file"])

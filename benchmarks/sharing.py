@@ -11,7 +11,7 @@ from race import prepare
 from shapes import resident_megabytes
 
 import tfrt
-from tfrt.cli.bench import made_up_input
+from tfrt.model.made_up import made_up_input
 from tfrt.host.context import cpu_count
 
 SECONDS = 3

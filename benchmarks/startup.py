@@ -20,7 +20,7 @@ import numpy as np
 from race import ENVIRONMENT, HERE, prepare
 
 import tfrt
-from tfrt.cli.bench import made_up_input
+from tfrt.model.made_up import made_up_input
 from tfrt.compiler.cache.store import Cache
 
 PRELUDE = """

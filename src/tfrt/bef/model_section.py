@@ -29,6 +29,7 @@ _HEADER = struct.Struct("<4sIQQI")  # magic, version, program size, manifest siz
 class StoredSpec(NamedTuple):
     dtype: dtypes.DType | None  # unknown only for an output
     shape: tuple[int | None, ...] | None
+    tensor: str = ""  # its name in TensorFlow's graph
 
     @property
     def known_dtype(self) -> dtypes.DType:
@@ -45,6 +46,7 @@ class SignatureSpec(NamedTuple):
     outputs: Mapping[str, StoredSpec]
     traced: bool  # whether the graph was traced for these input shapes, and so may have them built in
     problems: tuple[str, ...] = ()  # why it cannot run; it then has no function
+    method: str = ""  # TensorFlow's method name
 
     def refusal(self, name: str) -> Error:
         lines = "\n  ".join(self.problems)
@@ -65,7 +67,7 @@ def _encode(weight: NDArray[Any]) -> memoryview:
 
 def _specs_to_json(specs: Mapping[str, StoredSpec]) -> list[Any]:
     return [
-        {"name": name, "dtype": spec.dtype and spec.dtype.name, "shape": spec.shape} for name, spec in specs.items()
+        {"name": name, "dtype": spec.dtype and spec.dtype.name, "shape": spec.shape, "tensor": spec.tensor} for name, spec in specs.items()
     ]
 
 
@@ -129,6 +131,7 @@ def read_model(image: memoryview, are_weights_checked: bool = False) -> Compiled
                 _specs_from_json(spec["outputs"]),
                 bool(spec["traced"]),
                 tuple(map(str, spec.get("problems", ()))),
+                str(spec.get("method", "")),
             )
             for name, spec in parsed["signatures"].items()
         }
@@ -143,7 +146,7 @@ def _specs_from_json(entries: list[Any]) -> dict[str, StoredSpec]:
 
     return {
         str(entry["name"]): StoredSpec(
-            None if entry["dtype"] is None else dtypes.BY_NAME[entry["dtype"]], shape(entry["shape"])
+            None if entry["dtype"] is None else dtypes.BY_NAME[entry["dtype"]], shape(entry["shape"]), str(entry.get("tensor", ""))
         )
         for entry in entries
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message, message_factory
@@ -12,7 +13,7 @@ from tfrt.errors import Code, Error
 
 # `name number type`. A type is a scalar, a message, `*type` for a list, `{type}` for a map from strings, and `?type`
 # for a member of the message's one `oneof`.
-_MESSAGES = {
+MESSAGES = {
     "SavedModel": "meta_graphs 2 *MetaGraphDef",
     "MetaGraphDef": """meta_info_def 1 MetaInfoDef, graph_def 2 GraphDef, saver_def 3 SaverDef,
         collection_def 4 {CollectionDef}, signature_def 5 {SignatureDef}, asset_file_def 6 *AssetFileDef""",
@@ -22,7 +23,7 @@ _MESSAGES = {
     "NodeList": "value 1 *string",
     "AnyList": "value 1 *Any",
     "AssetFileDef": "tensor_info 1 TensorInfo, filename 2 string",
-    "SignatureDef": "inputs 1 {TensorInfo}, outputs 2 {TensorInfo}",
+    "SignatureDef": "inputs 1 {TensorInfo}, outputs 2 {TensorInfo}, method_name 3 string",
     "TensorInfo": """name 1 string, dtype 2 DataType, tensor_shape 3 Shape, coo_sparse 4 Sparse,
         composite_tensor 5 Composite""",
     "Sparse": "values_tensor_name 1 string, indices_tensor_name 2 string, dense_shape_tensor_name 3 string",
@@ -81,10 +82,9 @@ def _add_field(owner: descriptor_pb2.DescriptorProto, name: str, number: int, ty
         field.type = getattr(_Field, f"TYPE_{element.upper()}")
 
 
-@functools.cache
-def _pool() -> descriptor_pool.DescriptorPool:
+def make_pool(messages: Mapping[str, str]) -> descriptor_pool.DescriptorPool:
     file = descriptor_pb2.FileDescriptorProto(name=f"{_PACKAGE}.proto", package=_PACKAGE, syntax="proto3")
-    for message_name, fields in _MESSAGES.items():
+    for message_name, fields in messages.items():
         owner = file.message_type.add(name=message_name)
         for name, number, type in map(str.split, filter(None, fields.split(","))):
             _add_field(owner, name, int(number), type)
@@ -99,6 +99,11 @@ def _pool() -> descriptor_pool.DescriptorPool:
     pool.AddSerializedFile(any_pb2.DESCRIPTOR.serialized_pb)
     pool.Add(file)
     return pool
+
+
+@functools.cache
+def _pool() -> descriptor_pool.DescriptorPool:
+    return make_pool(MESSAGES)
 
 
 def message_class(name: str) -> Any:

@@ -47,7 +47,7 @@ class ImportedSavedModel(ImportedModel):
         for name, signature in sorted(meta_graph.signature_def.items()):
             if name.startswith("__saved_model_"):
                 continue
-            signatures[name] = spec = SignatureSpec(f"signature.{name!a}".replace("'", ""), {}, {}, traced=False)
+            signatures[name] = spec = SignatureSpec(f"signature.{name!a}".replace("'", ""), {}, {}, traced=False, method=signature.method_name)
             try:
                 (feeds, inputs), (fetches, outputs) = (
                     _tensors(side, importer.nodes) for side in (signature.inputs, signature.outputs)
@@ -143,7 +143,7 @@ def _tensors(infos: Mapping[str, Any], nodes: Nodes) -> tuple[list[str], dict[st
             if dtype.kind == "O":
                 raise Error(f"'{key}' is a {dtype} tensor, which cannot enter or leave a model", Code.UNIMPLEMENTED)
             names.append(name)
-            specs[part_key] = StoredSpec(dtypes.from_numpy(dtype.numpy), part_shape)
+            specs[part_key] = StoredSpec(dtypes.from_numpy(dtype.numpy), part_shape, name)
     return names, specs
 
 

@@ -16,7 +16,7 @@ from tfrt.ir.types import is_moderate
 
 # TensorFlow cannot write a larger constant in full, and a small file must not stand for an enormous one.
 MAX_CONSTANT_BYTES = 1 << 31
-_VALUE_FIELDS = {
+VALUE_FIELDS = {
     "float32": "float_val",
     "float64": "double_val",
     "int64": "int64_val",
@@ -60,7 +60,7 @@ def tensor_value(tensor: Any) -> Array:
             raise Error(f"a constant of {dtype}{list(shape)} cannot have {len(content)} bytes", Code.DATA_LOSS)
         return np.frombuffer(content, dtype.numpy).reshape(shape)
 
-    listed = list(getattr(tensor, _VALUE_FIELDS.get(dtype.name, "int_val")))
+    listed = list(getattr(tensor, VALUE_FIELDS.get(dtype.name, "int_val")))
     if dtype.kind == "c":
         values = np.array(listed[: len(listed) // 2 * 2], f"f{dtype.size // 2}").view(dtype.numpy)
     elif dtype.kind == "f" and dtype.size == 2:

@@ -216,6 +216,7 @@ class Model:
         if DEFAULT_SIGNATURE in self._runners or len(self._runners) == len(compiled.signatures) == 1:
             self._runners[None] = self._runners[choose_signature(list(compiled.signatures), None)]
             self._runners[None].prepare_likeliest_shapes()
+        self._specs = compiled.signatures
         self._signatures = MappingProxyType({name: _public(spec) for name, spec in compiled.signatures.items()})
 
     @property

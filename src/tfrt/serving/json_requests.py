@@ -1,0 +1,184 @@
+"""The JSON of REST requests, to arrays and serialised Examples."""
+
+from __future__ import annotations
+
+import base64
+import itertools
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import orjson
+
+from tfrt import dtypes
+from tfrt.bef.model_section import StoredSpec
+from tfrt.corert.meta import Array
+from tfrt.errors import Error
+from tfrt.serving import limits, messages
+
+# No call into C gets more work than these, since it keeps the GIL, and so the event loop, until it returns.
+_CHUNK = 1 << 16
+_LARGEST_PARSED_AT_ONCE = 4 << 20
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_DEPTH_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+_JSON_TYPES: dict[str, set[type]] = {"f": {float, int}, "i": {int}, "u": {int}, "b": {bool}}
+
+
+def parse(body: bytes) -> dict[str, Any]:
+    _check_structure(body)
+    try:
+        request = _loads(body)
+    except (ValueError, RecursionError) as error:
+        raise Error(f"the request is not valid JSON: {error!s:.200}") from None
+    if type(request) is not dict:
+        raise Error("the request must be a JSON object")
+    if type(request.setdefault("signature_name", "")) is not str:
+        raise Error("'signature_name' must be a string")
+    return request
+
+
+def _loads(body: bytes) -> Any:
+    if len(body) > _LARGEST_PARSED_AT_ONCE:
+        # Each call of a Python function lets other threads in.
+        return json.loads(body.decode(), parse_float=lambda text: float(text), parse_int=lambda text: int(text))
+    try:
+        return orjson.loads(body)
+    except orjson.JSONDecodeError:
+        return json.loads(body.decode())  # which knows NaN and Infinity
+
+
+def _check_structure(body: bytes) -> None:
+    if len(body) <= _CHUNK and body.count(b"[") + body.count(b"{") <= limits.MAX_NESTING:
+        return
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    quotes = depth = containers = 0
+    for start in range(0, len(unescaped), _CHUNK):
+        marks = np.frombuffer(unescaped[start : start + _CHUNK].translate(None, _NOT_STRUCTURE), np.uint8)
+        is_quote = marks == ord('"')
+        steps = _DEPTH_STEPS[marks[(quotes + is_quote.cumsum()) % 2 == 0]]
+        if depth + steps.cumsum().max(initial=0) > limits.MAX_NESTING:
+            raise Error(f"the request nests deeper than the limit of {limits.MAX_NESTING} levels")
+        quotes, depth = quotes + int(is_quote.sum()), depth + int(steps.sum())
+        if (containers := containers + int((steps > 0).sum())) > limits.MAX_JSON_CONTAINERS:
+            raise limits.TooLarge("the request", limits.MAX_JSON_CONTAINERS, "lists and objects")
+
+
+def read_inputs(request: Mapping[str, Any], specs: Mapping[str, StoredSpec]) -> dict[str, Array]:
+    if ("instances" in request) == ("inputs" in request):
+        raise Error("the request must have either 'instances' or 'inputs', and not both")
+    if "inputs" in request:
+        given = request["inputs"]
+        columns = _checked(given, specs) if _is_named(given, specs) else _only(given, specs)
+    elif type(rows := request["instances"]) is not list or not rows:
+        raise Error("'instances' must be a list of at least one instance")
+    elif _is_named(rows[0], specs):
+        for row in rows:
+            _checked(row, specs)
+        columns = {name: [row[name] for row in rows] for name in specs}
+    else:
+        columns = _only(rows, specs)
+    return {name: _array(columns[name], spec.known_dtype, f"input '{name}'") for name, spec in specs.items()}
+
+
+def _is_named(value: object, specs: Mapping[str, StoredSpec]) -> bool:
+    return type(value) is dict and (value.keys() != {"b64"} or "b64" in specs)
+
+
+def _checked(named: Any, specs: Mapping[str, StoredSpec]) -> dict[str, Any]:
+    if type(named) is not dict or named.keys() != specs.keys():
+        given = f"{list(named)!s:.500}" if type(named) is dict else "a value without a name"
+        raise Error(f"the signature takes the inputs {list(specs)}, but was given {given}")
+    return named
+
+
+def _only(value: object, specs: Mapping[str, StoredSpec]) -> dict[str, Any]:
+    return dict.fromkeys(specs, value) if len(specs) == 1 else _checked(None, specs)
+
+
+def _chunks(values: list[Any], size: int) -> Iterator[list[Any]]:
+    return (values[start : start + size] for start in range(0, len(values), size))
+
+
+def _flatten(value: object, what: str) -> tuple[list[Any], list[int]]:
+    level: list[Any] = [value]
+    shape = []
+    while level and type(level[0]) is list:
+        size, inner = len(level[0]), []
+        for chunk in _chunks(level, _CHUNK // (size + 1) + 1):
+            if set(map(type, chunk)) != {list} or set(map(len, chunk)) != {size}:
+                raise Error(f"{what} is ragged: along dimension {len(shape)}, not every list has {size} items")
+            inner += itertools.chain.from_iterable(chunk)
+        shape.append(size)
+        level = inner
+    return level, shape
+
+
+def _array(value: object, dtype: dtypes.DType, what: str) -> Array:
+    values, shape = _flatten(value, what)
+    array = np.empty(len(values), dtype.numpy)
+    if dtype is dtypes.STRING:
+        array[:] = [_bytes(item, what) for item in values]
+        return array.reshape(shape)
+    if (allowed := _JSON_TYPES.get(dtype.kind)) is None:
+        raise Error(f"{what} has dtype {dtype}, which JSON cannot carry; use gRPC")
+    for start in range(0, len(values), _CHUNK):
+        chunk = values[start : start + _CHUNK]
+        if not allowed.issuperset(map(type, chunk)):
+            wrong = next(item for item in chunk if type(item) not in allowed)
+            raise Error(f"{what} must hold values of dtype {dtype}, but holds {_shown(wrong)}")
+        try:
+            with np.errstate(over="ignore"):
+                array[start : start + _CHUNK] = np.array(chunk, np.float64 if dtype.kind == "f" else dtype.numpy)
+        except OverflowError:
+            raise Error(f"{what} holds a number outside the range of {dtype}") from None
+    return array.reshape(shape)
+
+
+def _shown(value: object) -> str:
+    return "a list" if type(value) is list else "an object" if type(value) is dict else json.dumps(value)[:80]
+
+
+def _bytes(value: Any, what: str) -> bytes:
+    try:
+        if type(value) is str:
+            return value.encode()
+        if type(value) is dict and len(value) == 1 and type(text := value.get("b64")) is str:
+            bare = "".join(text.split()).rstrip("=")
+            return base64.b64decode(bare + "=" * (-len(bare) % 4), b"-_", validate=True)
+    except ValueError:
+        raise Error(f"{what} holds a string that is not valid {'Unicode' if type(value) is str else 'base64'}") from None
+    raise Error(f'{what} must hold strings or {{"b64": ...}} objects, but holds {_shown(value)}')
+
+
+def read_examples(request: Mapping[str, Any]) -> tuple[list[bytes], bytes]:
+    """The examples and their context."""
+    if type(examples := request.get("examples")) is not list:
+        raise Error("the request must have a list of 'examples'")
+    if len(examples) > limits.MAX_EXAMPLES:
+        raise limits.TooLarge("the request", limits.MAX_EXAMPLES, "examples")
+    return [_example(features) for features in examples], _example(request.get("context", {}))
+
+
+def _example(features: object) -> bytes:
+    if type(features) is not dict:
+        raise Error(f"an example or a context must be an object of features, but is {_shown(features)}")
+    example = messages.new("Example")
+    for name, value in features.items():
+        values, what = value if type(value) is list else [value], f"feature {name!r:.80}"
+        try:
+            feature = example.features.feature[name]
+            kinds = {type(item) for item in values}
+            if kinds & {str, dict}:
+                feature.bytes_list.value.extend(_bytes(item, what) for item in values)
+            elif not kinds <= {int, bool, float}:
+                raise Error(f"{what} must be a number, a string, or a flat list of either")
+            elif float in kinds:
+                feature.float_list.value.extend(float(item) for item in values)
+            elif kinds:
+                feature.int64_list.value.extend(int(item) for item in values)
+        except (ValueError, OverflowError):
+            raise Error(f"{what} has a name that is not valid Unicode, or a number out of range") from None
+    serialized: bytes = example.SerializeToString()
+    return serialized

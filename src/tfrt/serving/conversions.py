@@ -1,0 +1,45 @@
+"""Where the protocols' conversions run, and what their failures become."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from tfrt.corert.meta import Array
+from tfrt.errors import Code, Error, from_memory_error
+
+_Result = TypeVar("_Result")
+LARGEST_ON_LOOP = 1 << 16
+_LONGEST_MESSAGE = 2000  # gRPC sends it in a header, and clients refuse large ones
+# One thread, so that only one large request at a time is held as Python objects.
+_thread = ThreadPoolExecutor(1, "tfrt convert")
+
+
+async def convert(size: int, function: Callable[..., _Result], *arguments: object) -> _Result:
+    """`size` is about how many bytes it handles."""
+    if size <= LARGEST_ON_LOOP:
+        return function(*arguments)
+    return await asyncio.get_running_loop().run_in_executor(_thread, function, *arguments)
+
+
+def size_of(arrays: Mapping[str, Array]) -> int:
+    size = sum([array.nbytes for array in arrays.values()])
+    if size <= LARGEST_ON_LOOP:
+        size += sum([sum(map(len, array.flat)) for array in arrays.values() if array.dtype.hasobject])
+    return size
+
+
+def as_error(exception: Exception) -> Error:
+    if isinstance(exception, Error):
+        return exception
+    if isinstance(exception, MemoryError):
+        return from_memory_error(exception)
+    logging.getLogger("tfrt.serving").error("a request failed unexpectedly", exc_info=exception)
+    return Error(f"the server failed with {type(exception).__name__}; its log has more", Code.INTERNAL)
+
+
+def message_of(error: Error | str) -> str:
+    return str(error).encode(errors="backslashreplace")[:_LONGEST_MESSAGE].decode(errors="ignore")

@@ -1,0 +1,206 @@
+"""TensorFlow Serving's REST API, as an ASGI application."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import time
+import zlib
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import orjson
+
+from tfrt.corert.meta import Array
+from tfrt.errors import Code, Error
+from tfrt.serving import examples, json_replies, json_requests, limits, metrics, signatures
+from tfrt.serving.catalog import Catalog
+from tfrt.serving.conversions import as_error, convert, message_of, size_of
+from tfrt.serving.listening import REFUSAL, Access
+from tfrt.serving.servable import Servable
+
+_Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+_Send = Callable[[Mapping[str, Any]], Awaitable[None]]
+_Headers = Mapping[bytes, bytes]
+_Writer = Callable[[Mapping[str, Array]], bytes]
+
+METRICS_PATH = "/monitoring/prometheus/metrics"
+_ROUTE = re.compile(
+    r"/v1/models/([^/:]+)(?:/versions/([0-9]{1,18})|/labels/([^/:]+))?(?::(predict|classify|regress)|/(metadata))?"
+)
+_STATUSES = {
+    Code.OK: 200,
+    Code.INVALID_ARGUMENT: 400,
+    Code.FAILED_PRECONDITION: 400,
+    Code.OUT_OF_RANGE: 400,
+    Code.UNAUTHENTICATED: 401,
+    Code.PERMISSION_DENIED: 403,
+    Code.NOT_FOUND: 404,
+    Code.UNIMPLEMENTED: 501,
+    Code.RESOURCE_EXHAUSTED: 503,
+    Code.UNAVAILABLE: 503,
+    Code.DEADLINE_EXCEEDED: 504,
+}
+_EXTRA_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
+_MOST_HELD_BYTES = 1 << 30  # of the bodies of all unanswered requests
+_UNWATCHED_SECONDS = 0.01
+_GZIP = 16 + zlib.MAX_WBITS
+_MOST_EXPANSION = 1000  # of deflate, roughly
+
+
+class _Watch:
+    """Cancels a request's task when its client leaves or its time is up. A quick request only costs it a timer."""
+
+    def __init__(self, receive: _Receive, seconds: float) -> None:
+        self.code: Code | None = None  # why it cancelled
+        self.held_bytes = 0
+        self._receive = receive
+        self._seconds = seconds
+        self._has_body = False
+        self._task = asyncio.current_task()
+        self._listener: asyncio.Task[None] | None = None
+        self._timer = asyncio.get_running_loop().call_later(_UNWATCHED_SECONDS, self._begin)
+        self._has_begun = False
+
+    def _begin(self) -> None:
+        left = max(self._seconds - _UNWATCHED_SECONDS, 0)
+        self._timer = asyncio.get_running_loop().call_later(left, self._cancel, Code.DEADLINE_EXCEEDED)
+        self._has_begun = True
+        if self._has_body:
+            self.body_is_read()
+
+    def body_is_read(self) -> None:
+        self._has_body = True
+        if self._has_begun:
+            self._listener = asyncio.create_task(self._listen())
+
+    async def _listen(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self._cancel(Code.CANCELLED)
+
+    def _cancel(self, code: Code) -> None:
+        if self._task and not self.code:
+            self.code = code
+            self._task.cancel()
+
+    def stop(self) -> None:
+        self._timer.cancel()
+        if self._listener:
+            self._listener.cancel()
+
+
+class Application:
+    def __init__(self, catalog: Catalog, access: Access, timeout: float, metrics_path: str) -> None:
+        self._catalog = catalog
+        self._access = access
+        self._timeout = timeout
+        self._metrics_path = metrics_path
+        self._held_bytes = 0
+
+    async def __call__(self, scope: Mapping[str, Any], receive: _Receive, send: _Send) -> None:
+        headers, path, start = dict(scope["headers"]), scope["path"], time.perf_counter()
+        if not self._access.admits(headers.get(b"authorization", b"")):
+            return await _reply(send, 401, orjson.dumps({"error": REFUSAL}))
+        if path == self._metrics_path and scope["method"] == "GET":
+            return await _reply(send, 200, metrics.text(), metrics.CONTENT_TYPE.encode())
+        route = _ROUTE.fullmatch(path)
+        if not route or scope["method"] != ("POST" if route[4] else "GET"):
+            return await _reply(send, 400, orjson.dumps({"error": f"Malformed request: {scope['method']} {path:.200}"}))
+        method, watch = route[4] or route[5] or "status", _Watch(receive, self._timeout)
+        try:
+            body = await self._read(headers, receive, watch) if route[4] else b""
+            reply = await self._answer(method, route[1], int(route[2]) if route[2] else None, route[3], body)
+            code, status = Code.OK, 200
+        except asyncio.CancelledError:
+            if not watch.code:
+                raise
+            code, status = watch.code, 504
+            reply = orjson.dumps({"error": f"the request did not end within the limit of {self._timeout:g} s"})
+        except Exception as exception:
+            error = as_error(exception)
+            code, status = error.code, 413 if isinstance(error, limits.TooLarge) else _STATUSES.get(error.code, 500)
+            reply = orjson.dumps({"error": message_of(error)})
+        finally:
+            watch.stop()
+            self._held_bytes -= watch.held_bytes
+        self._catalog.count_request(route[1], "rest", method, code, time.perf_counter() - start)
+        return await _reply(send, status, reply)
+
+    def _hold(self, watch: _Watch, size: int) -> None:
+        watch.held_bytes += size
+        self._held_bytes += size
+        if self._held_bytes > _MOST_HELD_BYTES:
+            raise Error("the server is overloaded with large requests; try again later", Code.RESOURCE_EXHAUSTED)
+
+    async def _read(self, headers: _Headers, receive: _Receive, watch: _Watch) -> bytes:
+        declared, parts, has_more = int(headers.get(b"content-length", 0)), [], True
+        while has_more and max(declared, watch.held_bytes) <= limits.MAX_BODY_BYTES:
+            if (event := await receive())["type"] == "http.disconnect":
+                raise Error("the client left before its request was complete", Code.CANCELLED)
+            parts.append(event["body"])
+            self._hold(watch, len(parts[-1]))
+            has_more = event.get("more_body", False)
+        if max(declared, watch.held_bytes) > limits.MAX_BODY_BYTES:
+            raise limits.TooLarge("the request's body", limits.MAX_BODY_BYTES)
+        watch.body_is_read()
+        body, encoding = b"".join(parts), headers.get(b"content-encoding", b"identity").lower()
+        if encoding == b"gzip":
+            body = await convert(len(body) * _MOST_EXPANSION, _decompress, body)
+            self._hold(watch, len(body))
+        elif encoding != b"identity":
+            raise Error(f"Content-Encoding must be gzip or identity, but is {encoding.decode('latin-1')!r:.80}")
+        return body
+
+    async def _answer(self, method: str, name: str, version: int | None, label: str | None, body: bytes) -> bytes:
+        if method == "status":
+            statuses = [
+                {
+                    "version": str(found.version),
+                    "state": found.state.name,
+                    "status": {"error_code": found.code.name, "error_message": message_of(found.message)},
+                }
+                for found in self._catalog.statuses(name, version, label)
+            ]
+            return orjson.dumps({"model_version_status": statuses}, option=orjson.OPT_INDENT_2)
+        with self._catalog.find(name, version, label) as servable:
+            if method == "metadata":
+                spec = {"name": name, "signature_name": "", "version": str(servable.version)}
+                described = {"model_spec": spec, "metadata": {"signature_def": signatures.as_json(servable)}}
+                return orjson.dumps(described, option=orjson.OPT_INDENT_2)
+            signature, inputs, write = await convert(len(body), _decode, servable, method, body)
+            outputs = await servable.run(inputs, signature)
+        return await convert(size_of(outputs), write, outputs)
+
+
+def _decode(servable: Servable, method: str, body: bytes) -> tuple[str, dict[str, Array], _Writer]:
+    request = json_requests.parse(body)
+    name, spec = signatures.choose(servable, request["signature_name"])
+    if method == "predict":
+        write = json_replies.rows if "instances" in request else json_replies.columns
+        return name, json_requests.read_inputs(request, spec.inputs), write
+    examples.check_signature(examples.CLASSIFY if method == "classify" else examples.REGRESS, name, spec)
+    inputs = examples.as_inputs(*json_requests.read_examples(request))
+    count = len(inputs["inputs"])
+    if method == "classify":
+        return name, inputs, lambda outputs: json_replies.classifications(*examples.classifications(outputs, count))
+    return name, inputs, lambda outputs: json_replies.regressions(examples.regressions(outputs, count))
+
+
+def _decompress(body: bytes) -> bytes:
+    stream = zlib.decompressobj(_GZIP)
+    try:
+        plain = stream.decompress(body, limits.MAX_BODY_BYTES + 1)
+    except zlib.error as error:
+        raise Error(f"the request's body is not valid gzip: {error}") from None
+    if len(plain) > limits.MAX_BODY_BYTES:
+        raise limits.TooLarge("the request's body, decompressed,", limits.MAX_BODY_BYTES)
+    if not stream.eof or stream.unused_data:
+        raise Error("the request's body must be one whole gzip stream")
+    return plain
+
+
+async def _reply(send: _Send, status: int, body: bytes, content_type: bytes = b"application/json") -> None:
+    headers = [(b"content-type", content_type), (b"content-length", b"%d" % len(body)), *_EXTRA_HEADERS.get(status, ())]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+import re
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from tfrt import files
 from tfrt.errors import Code, Error
 
+if TYPE_CHECKING:
+    from tfrt.serving.server import Endpoints
+
+_TOKEN_VARIABLE = "TFRT_SERVE_TOKEN"
 _REST_PORT, _GRPC_PORT = 8501, 8500
 _PORT, _COUNT, _SECONDS = click.IntRange(0, 65535), click.IntRange(1, 1 << 31), click.FloatRange(0, 1e9)
 _SWITCHES = ("--enable-batching", "--enable_batching", "--warm-up", "--enable_model_warmup")
@@ -33,6 +39,11 @@ class _Command(click.Command):
 @click.option("--rest-port", type=_PORT, help=f"Serve REST here; 0 is any free port. By default {_REST_PORT}.")
 @click.option("--grpc-port", "--port", "grpc_port", type=_PORT, help=f"Likewise for gRPC; by default {_GRPC_PORT}.")
 @click.option("--rest_api_port", type=_PORT, help="As --rest-port, but gRPC is served too.")
+@click.option(
+    "--rest-timeout-ms", "--rest_api_timeout_in_ms", "rest_ms", type=_COUNT, default=30_000,
+    help="How long a REST request may take; by default 30000.",
+)  # fmt: skip
+@click.option("--monitoring_config_file", "monitoring_file", metavar="FILE", help="The path of the metrics.")
 @click.option("--tls-cert", metavar="FILE", help="Serve both with TLS, using this PEM certificate chain.")
 @click.option("--tls-key", metavar="FILE", help="The certificate's private key.")
 @click.option("--token-file", metavar="FILE", help="Require this bearer token; TFRT_SERVE_TOKEN gives one too.")
@@ -82,7 +93,7 @@ def serve(**flags: Any) -> None:
         path = flags["path"] or flags["base_path"]
         name = "default" if flags["base_path"] else os.path.basename(os.path.abspath(path)).removesuffix(".bef")
         models = config.checked_source(ModelSource(name if flags["name"] is None else flags["name"], path))
-    server.serve(models, settings, _doors(flags), flags["grace"])
+    server.serve(models, settings, _endpoints(flags))
 
 
 def _check(flags: dict[str, Any]) -> None:
@@ -92,15 +103,30 @@ def _check(flags: dict[str, Any]) -> None:
         click.echo("The config file names its models, so --name has no effect.", err=True)
     if flags["batches"] is None and (flags["max_batch_size"] or flags["batch_timeout_ms"] or flags["batching_file"]):
         raise click.UsageError("The batching limits need --enable-batching.")
-    if bool(flags["tls_cert"]) != bool(flags["tls_key"]):
-        raise click.UsageError("--tls-cert and --tls-key go together.")
+    for key in ("host", "tls_cert", "tls_key"):
+        if flags[key] == "":  # as from an unset variable, which must not open the server to everyone
+            raise click.UsageError(f"--{key.replace('_', '-')} cannot be empty.")
 
 
-def _doors(flags: dict[str, Any]) -> Any:
-    from tfrt.serving.server import Doors
+def _token(file: str | None) -> str | None:
+    """An empty one is refused, since it is more likely a missing secret than a wish to admit everyone."""
+    given = os.environ.get(_TOKEN_VARIABLE) if file is None else files.decode_text(files.read_bytes(file))
+    if given is not None and not re.fullmatch(r"[!-~]+", given.strip()):
+        raise Error("the token must be one word of printable ASCII", location=file or _TOKEN_VARIABLE)
+    return given and given.strip()
 
-    rest, grpc = flags["rest_port"], flags["grpc_port"]
-    if rest is None and grpc is None:  # the original always serves gRPC
-        rest, grpc = _REST_PORT, _GRPC_PORT
-    rest = rest if flags["rest_api_port"] is None else flags["rest_api_port"]
-    return Doors(flags["host"], rest, grpc, flags["tls_cert"], flags["tls_key"], flags["token_file"])
+
+def _endpoints(flags: dict[str, Any]) -> Endpoints:
+    from tfrt.serving import config, listening, rest, server
+
+    rest_port, grpc_port = flags["rest_port"], flags["grpc_port"]
+    if rest_port is None and grpc_port is None:  # the original always serves gRPC
+        rest_port, grpc_port = _REST_PORT, _GRPC_PORT
+    return server.Endpoints(
+        listening.Access(flags["host"], flags["tls_cert"], flags["tls_key"], _token(flags["token_file"])),
+        rest_port if flags["rest_api_port"] is None else flags["rest_api_port"],
+        grpc_port,
+        flags["rest_ms"] / 1e3,
+        (flags["monitoring_file"] and config.metrics_path(flags["monitoring_file"])) or rest.METRICS_PATH,
+        flags["grace"],
+    )

@@ -23,6 +23,10 @@ class Catalog:
     def is_ready(self) -> bool:
         return not self.is_draining and any(versions.available for versions in self._models.values())
 
+    @property
+    def is_loading(self) -> bool:
+        return any(versions.is_loading for versions in self._models.values())
+
     def _versions(self, name: str) -> Versions:
         if name not in self._models:
             raise Error(f"Servable not found for request: there is no model {name!r:.200}", Code.NOT_FOUND)

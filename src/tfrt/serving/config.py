@@ -30,6 +30,8 @@ _POOL = protos.make_pool(
             max_enqueued_batches 3 Int64Value, num_batch_threads 4 Int64Value, thread_pool_name 5 StringValue,
             allowed_batch_sizes 6 *int64, pad_variable_length_inputs 7 bool, enable_large_batch_splitting 8 BoolValue,
             max_execution_batch_size 9 Int64Value""",
+        "MonitoringConfig": "prometheus_config 1 PrometheusConfig",
+        "PrometheusConfig": "enable 1 bool, path 2 string",
         "Int64Value": "value 1 int64",
         "StringValue": "value 1 string",
         "BoolValue": "value 1 bool",
@@ -117,6 +119,11 @@ class ConfigFile:
         self._text = self._pending
         self.sources = _parse_models(self._text, self._path)
         return True
+
+
+def metrics_path(path: str) -> str:
+    """Empty if the file names none."""
+    return str(_parse("MonitoringConfig", _read_text(path), path).prometheus_config.path)
 
 
 def with_batching_parameters(settings: Settings, path: str) -> Settings:

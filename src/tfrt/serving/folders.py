@@ -14,13 +14,13 @@ _VERSION = re.compile(r"([0-9]{1,18})(\.bef)?")
 _MOST_STAMPED_FOLDERS = 256
 
 
-def _is_saved_model(folder: str) -> bool:
-    return any(os.path.exists(os.path.join(folder, name)) for name in GRAPH_FILES)
+def holds_versions(path: str) -> bool:
+    return os.path.isdir(path) and not any(os.path.exists(os.path.join(path, name)) for name in GRAPH_FILES)
 
 
 def find_versions(path: str) -> dict[int, str]:
     """The path of each version. A model that is not in a folder of versions is version 1."""
-    if os.path.isfile(path) or _is_saved_model(path):
+    if os.path.exists(path) and not holds_versions(path):
         return {1: path}
     try:
         names = sorted(os.listdir(path), reverse=True)

@@ -44,6 +44,7 @@ class Versions:
         self.labels: dict[str, int] = {}
         self.statuses: dict[int, VersionStatus] = {}
         self.problem: Error | None = None  # with the folder, or with the last version that failed
+        self.is_loading = False  # it stays set if the load is cancelled, since its thread goes on
         self._settings = settings
         self._paths: dict[int, str] = {}
         self._failures: dict[int, tuple[int, float]] = {}  # the files' stamp, and when to try them again
@@ -88,10 +89,11 @@ class Versions:
         if stamp == failed_stamp and time.monotonic() < retry_time:
             return False
         self._report(VersionStatus(number, State.LOADING))
-        start = time.monotonic()
+        start, self.is_loading = time.monotonic(), True
         try:
             servable = await self._open(number, path, stamp)
         except Exception as cause:  # whatever is wrong with one version, the others go on serving
+            self.is_loading = False
             error = cause if isinstance(cause, Error) else Error(f"{type(cause).__name__}: {cause}", Code.INTERNAL)
             self.problem = Error(f"version {number} failed to load: {error}", error.code)
             _log.error("%s: %s", name, self.problem)
@@ -99,7 +101,7 @@ class Versions:
             self._failures[number] = stamp, time.monotonic() + _RETRY_SECONDS
             self._report(VersionStatus(number, State.END, error.code, str(error)))
             return False
-        replaced = self.available.get(number)
+        replaced, self.is_loading = self.available.get(number), False
         self.available[number], self._paths[number] = servable, path
         if replaced:
             self._retire(replaced)

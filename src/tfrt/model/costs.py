@@ -8,6 +8,7 @@ from tfrt.compiler.fold import fold_constants
 from tfrt.compiler.graph import definition_of
 from tfrt.corert.meta import Meta
 from tfrt.corert.registry import Effect
+from tfrt.errors import Error
 from tfrt.ir.core import Operation
 
 # Ops that wait for a disk, or whose work on a short string has no small bound.
@@ -18,7 +19,10 @@ _UNBOUNDED |= {"StaticRegexReplace", "StaticRegexFullMatch"}
 def has_fixed_cost(function: Operation, arguments: Sequence[Meta]) -> bool:
     """True if it has no loop, branch or effect, and the arguments' shapes give the shape of every value in it."""
     body = function.clone({}).body
-    metas = fold_constants(body, {}, arguments)
+    try:
+        metas = fold_constants(body, {}, arguments)
+    except (Error, MemoryError):
+        return False
     for operation in body.operations[:-1]:
         op = definition_of(operation)
         if op is None or operation.regions or not op.is_builtin or op.name in _UNBOUNDED:

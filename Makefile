@@ -13,7 +13,7 @@ INSTALL = $(PIP) --no-build-isolation --config-settings=build-dir=build/native -
 demo: $(VENV)/installed
 	$(BIN)/tfrt run examples/digits/model --input examples/digits/seven.png
 
-test: $(VENV)/extra-test $(VENV)/opencl
+test: $(VENV)/extra-test $(VENV)/opencl $(VENV)/serving-api
 	$(BIN)/pytest -q
 
 test-slow: $(VENV)/extra-test
@@ -50,6 +50,7 @@ bench: $(VENV)/extra-bench
 	$(BIN)/python benchmarks/data.py
 	$(BIN)/python benchmarks/all_reduce.py
 	$(BIN)/python benchmarks/machines.py
+	$(BIN)/python benchmarks/serving.py
 
 # Needs an NVIDIA GPU. The first command fails without one, where the tests would only skip.
 gpu: $(VENV)/extra-test $(VENV)/extra-cuda $(VENV)/extra-bench
@@ -72,6 +73,11 @@ $(VENV)/installed: $(VENV)/tools pyproject.toml $(NATIVE)
 
 $(VENV)/extra-%: $(VENV)/installed
 	$(INSTALL) ".[$*]"
+	touch $@
+
+# Alone, since it asks for the full `tensorflow`, which would overwrite `tensorflow-cpu`.
+$(VENV)/serving-api: $(VENV)/extra-test
+	$(PIP) --no-deps tensorflow-serving-api
 	touch $@
 
 # The example device, as a package of its own. Its tests skip where OpenCL has no driver.

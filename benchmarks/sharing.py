@@ -11,8 +11,8 @@ from race import prepare
 from shapes import resident_megabytes
 
 import tfrt
-from tfrt.model.made_up import made_up_input
 from tfrt.host.context import cpu_count
+from tfrt.model.made_up import made_up_input
 
 SECONDS = 3
 

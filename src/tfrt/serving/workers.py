@@ -48,7 +48,11 @@ class Workers:
     def run_if_short(self, inputs: Arrays, signature: str) -> Arrays | None:
         key = signature, _shapes(inputs)
         # A run without a form may stop to make one.
-        if key not in self._short or key[1] not in self._model._runner(signature).forms or text_bytes(inputs) > _MOST_SHORT_TEXT_BYTES:
+        if (
+            key not in self._short
+            or key[1] not in self._model._runner(signature).forms
+            or text_bytes(inputs) > _MOST_SHORT_TEXT_BYTES
+        ):
             return None
         start = time.perf_counter()
         outputs = self._model.run(inputs, signature)

@@ -1,6 +1,7 @@
 """One real server, driven by plain HTTP and by TensorFlow Serving's own stubs."""
 
 import base64
+import contextlib
 import gzip
 import json
 import shutil
@@ -225,6 +226,9 @@ def test_malformed_rest_request(server, verb, body):
 
 
 def test_rest_limits(server):
+    with contextlib.closing(server.connect()) as connection:
+        connection.send(b"GET /v1/models/m HTTP/1.1\r\nEndless: ".ljust((1 << 20) + 1, b"x"))
+        assert connection.sock.recv(12) == b"HTTP/1.1 400"
     assert server.request(PREDICT, b"", {"Content-Length": str(1 << 40)})[0] == 413
     assert server.request(PREDICT, gzip.compress(bytes(65 << 20), 1), {"Content-Encoding": "gzip"})[0] == 413
     assert server.request(PREDICT, b"plain", {"Content-Encoding": "gzip"})[0] == 400
@@ -239,7 +243,9 @@ def test_rest_limits(server):
 @pytest.mark.parametrize("shape", [(), (2, 3), (0, 2)])
 def test_every_dtype_comes_back_as_tensorflow_lists_it(stub, dtype, shape):
     numbers = np.arange(-2, np.prod(shape, dtype=int) - 2).reshape(shape)
-    array = numbers.astype(bytes).astype(object) if dtype == "string" else numbers.astype(tf.as_dtype(dtype).as_numpy_dtype)
+    array = (
+        numbers.astype(bytes).astype(object) if dtype == "string" else numbers.astype(tf.as_dtype(dtype).as_numpy_dtype)
+    )
     reply = stub.Predict(predict_request(dtype, x=array)).outputs["y"]
     assert not reply.tensor_content
     again = stub.Predict(predict_pb2.PredictRequest(model_spec=spec(dtype), inputs={"x": reply})).outputs["y"]
@@ -285,7 +291,10 @@ def test_malformed_grpc_requests(stub, channel):
         predict_request("string", x=raw("STRING", 2, tensor_content=b"\x05\x05a")),
     ]:
         assert failure(stub.Predict, request) == Status.INVALID_ARGUMENT
-    assert failure(channel.unary_unary("/tensorflow.serving.PredictionService/Predict"), b"\xff") == Status.INVALID_ARGUMENT
+    assert (
+        failure(channel.unary_unary("/tensorflow.serving.PredictionService/Predict"), b"\xff")
+        == Status.INVALID_ARGUMENT
+    )
     for request in [
         predict_request(x=raw("FLOAT", 1 << 28, 2)),
         predict_request("string", x=raw("STRING", 10_000, string_val=[bytes(100_000)])),
@@ -305,7 +314,9 @@ def test_grpc_classify_regress_and_both(stub):
     request = classification_pb2.ClassificationRequest(model_spec=spec("classify"), input=listed)
     classified = stub.Classify(request).result
     assert [(c.label, c.score) for c in classified.classifications[1].classes] == [("yes", 2), ("yes?", -2)]
-    tasks = [{"model_spec": spec(verb), "method_name": f"tensorflow/serving/{verb}"} for verb in ("classify", "regress")]
+    tasks = [
+        {"model_spec": spec(verb), "method_name": f"tensorflow/serving/{verb}"} for verb in ("classify", "regress")
+    ]
     first, second = stub.MultiInference(inference_pb2.MultiInferenceRequest(tasks=tasks, input=listed)).results
     assert first.classification_result == classified and second.regression_result.regressions[1].value == 2
     request.model_spec.signature_name = "regress"
@@ -314,7 +325,9 @@ def test_grpc_classify_regress_and_both(stub):
 
 @pytest.mark.parametrize("name", ["m", "compiled"])
 def test_metadata_is_what_tensorflow_saved(server, stub, signatures, name):
-    request = get_model_metadata_pb2.GetModelMetadataRequest(model_spec=spec(name=name), metadata_field=["signature_def"])
+    request = get_model_metadata_pb2.GetModelMetadataRequest(
+        model_spec=spec(name=name), metadata_field=["signature_def"]
+    )
     over_grpc, over_rest = get_model_metadata_pb2.SignatureDefMap(), get_model_metadata_pb2.SignatureDefMap()
     assert stub.GetModelMetadata(request).metadata["signature_def"].Unpack(over_grpc)
     json_format.ParseDict(server.request(f"/v1/models/{name}/metadata")[1]["metadata"]["signature_def"], over_rest)
@@ -360,7 +373,9 @@ def test_tls_and_token(tmp_path, folder, signatures):
         with pytest.raises(ConnectionError):
             server.request("/v1/models/m")
         trust, request = grpc.ssl_channel_credentials(certificate.read_bytes()), predict_request(x=randoms(1, 2))
-        with grpc.secure_channel(f"127.0.0.1:{server.ports['gRPC']}", trust, [("grpc.enable_http_proxy", 0)]) as channel:
+        with grpc.secure_channel(
+            f"127.0.0.1:{server.ports['gRPC']}", trust, [("grpc.enable_http_proxy", 0)]
+        ) as channel:
             call = prediction_service_pb2_grpc.PredictionServiceStub(channel).Predict
             assert failure(call, request) == Status.UNAUTHENTICATED
             assert failure(call, request, metadata=[("authorization", "Bearer open")]) == Status.UNAUTHENTICATED

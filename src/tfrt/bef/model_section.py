@@ -67,7 +67,8 @@ def _encode(weight: NDArray[Any]) -> memoryview:
 
 def _specs_to_json(specs: Mapping[str, StoredSpec]) -> list[Any]:
     return [
-        {"name": name, "dtype": spec.dtype and spec.dtype.name, "shape": spec.shape, "tensor": spec.tensor} for name, spec in specs.items()
+        {"name": name, "dtype": spec.dtype and spec.dtype.name, "shape": spec.shape, "tensor": spec.tensor}
+        for name, spec in specs.items()
     ]
 
 
@@ -146,7 +147,9 @@ def _specs_from_json(entries: list[Any]) -> dict[str, StoredSpec]:
 
     return {
         str(entry["name"]): StoredSpec(
-            None if entry["dtype"] is None else dtypes.BY_NAME[entry["dtype"]], shape(entry["shape"]), str(entry.get("tensor", ""))
+            None if entry["dtype"] is None else dtypes.BY_NAME[entry["dtype"]],
+            shape(entry["shape"]),
+            str(entry.get("tensor", "")),
         )
         for entry in entries
     }

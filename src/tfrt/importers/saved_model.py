@@ -47,7 +47,9 @@ class ImportedSavedModel(ImportedModel):
         for name, signature in sorted(meta_graph.signature_def.items()):
             if name.startswith("__saved_model_"):
                 continue
-            signatures[name] = spec = SignatureSpec(f"signature.{name!a}".replace("'", ""), {}, {}, traced=False, method=signature.method_name)
+            signatures[name] = spec = SignatureSpec(
+                f"signature.{name!a}".replace("'", ""), {}, {}, traced=False, method=signature.method_name
+            )
             try:
                 (feeds, inputs), (fetches, outputs) = (
                     _tensors(side, importer.nodes) for side in (signature.inputs, signature.outputs)

@@ -87,7 +87,7 @@ async def _refuse(_: object, context: Any) -> None:
     await context.abort(grpc.StatusCode.UNAUTHENTICATED, REFUSAL)
 
 
-class _Health(health.aio.HealthServicer):  # type: ignore[misc, name-defined]
+class _Health(health.aio.HealthServicer):  # type: ignore[misc]
     def __init__(self, catalog: Catalog) -> None:
         super().__init__()
         self._catalog = catalog

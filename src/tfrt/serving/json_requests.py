@@ -103,9 +103,10 @@ def _chunks(values: list[Any], size: int) -> Iterator[list[Any]]:
 
 def _flatten(value: object, what: str) -> tuple[list[Any], list[int]]:
     level: list[Any] = [value]
-    shape = []
+    shape: list[int] = []
     while level and type(level[0]) is list:
-        size, inner = len(level[0]), []
+        size = len(level[0])
+        inner: list[Any] = []
         for chunk in _chunks(level, _CHUNK // (size + 1) + 1):
             if set(map(type, chunk)) != {list} or set(map(len, chunk)) != {size}:
                 raise Error(f"{what} is ragged: along dimension {len(shape)}, not every list has {size} items")
@@ -148,7 +149,9 @@ def _bytes(value: Any, what: str) -> bytes:
             bare = "".join(text.split()).rstrip("=")
             return base64.b64decode(bare + "=" * (-len(bare) % 4), b"-_", validate=True)
     except ValueError:
-        raise Error(f"{what} holds a string that is not valid {'Unicode' if type(value) is str else 'base64'}") from None
+        raise Error(
+            f"{what} holds a string that is not valid {'Unicode' if type(value) is str else 'base64'}"
+        ) from None
     raise Error(f'{what} must hold strings or {{"b64": ...}} objects, but holds {_shown(value)}')
 
 

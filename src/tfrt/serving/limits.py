@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tfrt.errors import Code, Error
 
+MAX_HEADER_BYTES = 1 << 20
 MAX_BODY_BYTES = 64 << 20
 MAX_TENSOR_BYTES = 256 << 20  # of all of a request's inputs, which can be far more than its own size
 MAX_NESTING = 32

@@ -9,12 +9,34 @@ from collections.abc import Iterator
 from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from tfrt.serving import limits
 from tfrt.serving.catalog import Catalog
 from tfrt.serving.listening import Access, Listener
 from tfrt.serving.rest import METRICS_PATH, Application
 
 _IDLE_SECONDS = 620  # longer than load balancers keep a connection, so that it is they who close it
+
+
+class _Protocol(HttpToolsProtocol):
+    """httptools alone would gather headers without end."""
+
+    _bytes_without_progress = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._bytes_without_progress += len(data)
+        super().data_received(data)
+        if self._bytes_without_progress > limits.MAX_HEADER_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"the request's headers are over the limit of {limits.MAX_HEADER_BYTES:,} bytes")
+
+    def on_body(self, body: bytes) -> None:
+        self._bytes_without_progress = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._bytes_without_progress = 0
+        super().on_message_complete()
 
 
 class _Server(uvicorn.Server):
@@ -27,7 +49,7 @@ async def serve_application(application: Any, access: Access, port: int) -> List
     config = uvicorn.Config(
         application,
         interface="asgi3",
-        http="httptools",
+        http=_Protocol,
         ws="none",
         lifespan="off",
         log_config=None,

@@ -1,18 +1,16 @@
 """Versions, configuration, batching, overload and stopping, on real server processes."""
 
 import contextlib
-import http.client
 import json
 import shutil
 import signal
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
+from model_server import serving
 from prometheus_client.parser import text_string_to_metric_families
 from support import DIGITS, eventually, tool
 
@@ -23,15 +21,12 @@ FLOATS, INTEGERS = tfrt.TensorSpec([None]), tfrt.TensorSpec([None], np.int64)
 FOREVER = [1 << 60]
 
 
-class Process:
-    def __init__(self, log, *flags):
-        self.log = log
-        command = [Path(sys.executable).parent / "tfrt", "serve", *map(str, flags)]
-        with log.open("w") as file:
-            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=file, text=True)
+class Client:
+    def __init__(self, server):
+        self._server = server
 
-    def connect(self):
-        return http.client.HTTPConnection(self.address, timeout=60)
+    def __getattr__(self, name):
+        return getattr(self._server, name)
 
     def is_listening(self):
         with contextlib.closing(self.connect()) as connection, contextlib.suppress(ConnectionError):
@@ -39,43 +34,27 @@ class Process:
             return True
         return False
 
-    def ask(self, path, body=None, headers=None):
-        with contextlib.closing(self.connect()) as connection:
-            connection.request("POST" if body else "GET", path, body and json.dumps(body), headers or {})
-            reply = connection.getresponse()
-            return reply.status, reply.read().decode()
-
     def predict(self, model, values):
         """The outputs, or the status of a failure."""
-        status, text = self.ask(f"/v1/models/{model}:predict", {"inputs": values})
-        return json.loads(text)["outputs"] if status == 200 else status
+        status, reply = self.request(f"/v1/models/{model}:predict", {"inputs": values})
+        return reply["outputs"] if status == 200 else status
 
     def states(self, model):
         """Each version's state, or its error code."""
-        listed = json.loads(self.ask(f"/v1/models/{model}")[1]).get("model_version_status", ())
+        listed = self.request(f"/v1/models/{model}")[1].get("model_version_status", ())
         codes = [entry["status"]["error_code"] for entry in listed]
         return {int(e["version"]): e["state"] if code == "OK" else code for e, code in zip(listed, codes, strict=True)}
 
     def metric(self, name, **labels):
-        families = text_string_to_metric_families(self.ask("/monitoring/prometheus/metrics")[1])
+        families = text_string_to_metric_families(self.request("/monitoring/prometheus/metrics")[1])
         samples = [sample for family in families for sample in family.samples]
         return sum(s.value for s in samples if s.name == f"tfrt_{name}" and labels.items() <= s.labels.items())
 
 
 @pytest.fixture
-def start(tmp_path):
+def start():
     with contextlib.ExitStack() as stack:
-
-        def start(*flags):
-            server = Process(tmp_path / "log", *flags)
-            stack.enter_context(server.process)
-            stack.callback(server.process.kill)
-            line = server.process.stdout.readline()
-            assert line.startswith("REST on 127.0.0.1:"), server.log.read_text()
-            server.address = line.split()[-1]
-            return server
-
-        yield start
+        yield lambda *flags: Client(stack.enter_context(serving(*flags)))
 
 
 def save(path, function, spec=FLOATS):
@@ -96,7 +75,7 @@ def count_to(x):
 
 def test_twenty_swaps_under_load_lose_no_request(tmp_path, start):
     save_adder(tmp_path / "m" / "0.bef", 0)
-    server = start(tmp_path / "m", "--rest-port", 0, "--poll-seconds", 0.01)
+    server = start(tmp_path / "m", "--poll-seconds", 0.01)
     over = threading.Event()
 
     def load():
@@ -131,7 +110,6 @@ def test_a_broken_version_is_reported_and_retried(tmp_path, start):
     folder.mkdir()
     flags = [f"--model_base_path={folder}", "--model_name=m", "--file_system_poll_wait_seconds=0.01"]
     server = start(*flags, "--rest_api_port=0", "--port=0", "--enable_batching=false")
-    assert server.process.stdout.readline().startswith("gRPC on 127.0.0.1:")
     assert server.predict("m", [1.0]) == 404
     save_adder(folder / "1.bef", 1)
     eventually(lambda: server.predict("m", [1.0]) == [2])
@@ -142,7 +120,7 @@ def test_a_broken_version_is_reported_and_retried(tmp_path, start):
     weights.write_bytes(whole[: len(whole) // 2])
     staged.rename(new)
     eventually(lambda: server.states("m") == {2: "DATA_LOSS", 1: "AVAILABLE"})
-    assert "version 2 failed to load" in server.log.read_text()
+    assert "version 2 failed to load" in server.log
     assert server.predict("m", [1.0]) == [2]
 
     def record_warm_up(inputs, count):
@@ -157,7 +135,7 @@ def test_a_broken_version_is_reported_and_retried(tmp_path, start):
     (new / "assets.extra").mkdir()
     record_warm_up({"wrong": np.zeros(1, np.float32)}, 1)
     (new / "variables" / weights.name).write_bytes(whole)
-    eventually(lambda: "warm-up request 0 failed" in server.ask("/v1/models/m/versions/2")[1])
+    eventually(lambda: "warm-up request 0 failed" in str(server.request("/v1/models/m/versions/2")))
     assert server.predict("m", [1.0]) == [2]
 
     specs = tfrt.load(DIGITS).signatures["serving_default"].inputs
@@ -181,7 +159,7 @@ def test_a_config_file_gives_policies_and_labels_and_is_read_again(tmp_path, sta
 
     policies = {"two": "latest { num_versions: 2 }", "every": "all {}"}
     configure(plain="", pinned=pinned(1, 2), **{k: f"model_version_policy {{ {v} }}" for k, v in policies.items()})
-    server = start("--config", config, "--rest-port=0", "--config-poll-seconds=0.01", "--poll-seconds=0.01")
+    server = start("--config", config, "--config-poll-seconds=0.01", "--poll-seconds=0.01")
     served = {name: set(server.states(name)) for name in ("plain", "two", "every", "pinned")}
     assert served == {"plain": {3}, "two": {2, 3}, "every": {1, 2, 3}, "pinned": {1, 2}}
     routes = ("pinned", "pinned/labels/stable", "pinned/labels/other", "every/versions/1", "two/versions/1", "none")
@@ -189,7 +167,7 @@ def test_a_config_file_gives_policies_and_labels_and_is_read_again(tmp_path, sta
     assert server.metric("serving_requests_total", model="(unknown)") == 1
 
     config.write_text("model_config_list {")
-    eventually(lambda: "the models stay as they are" in server.log.read_text())
+    eventually(lambda: "the models stay as they are" in server.log)
     assert server.predict("plain", [0.0]) == [3]
 
     configure(pinned=pinned(4, 3))
@@ -216,7 +194,7 @@ def test_batches(tmp_path, start):
     # So long a wait that only a full batch starts.
     (tmp_path / "limits").write_text("max_batch_size { value: 4 } batch_timeout_micros { value: 1000000000 }")
     flags = [f"--model_config_file={tmp_path / 'models'}", f"--batching_parameters_file={tmp_path / 'limits'}"]
-    server = start("--enable_batching", *flags, "--rest-port=0")
+    server = start("--enable_batching", *flags)
 
     def together(model, *requests):
         with ThreadPoolExecutor(len(requests)) as pool:
@@ -241,14 +219,14 @@ def test_batches(tmp_path, start):
 
 
 def test_a_lone_request_leaves_when_the_batch_times_out(tmp_path, start):
-    server = start("--enable-batching", save_adder(tmp_path / "m.bef", 1), "--rest-port=0", "--batch-timeout-ms=5")
+    server = start("--enable-batching", save_adder(tmp_path / "m.bef", 1), "--batch-timeout-ms=5")
     assert server.predict("m", [1.0]) == [2]
     assert server.metric("serving_batch_rows_sum") == 1
 
 
 def test_only_runs_of_fixed_cost_skip_the_threads(tmp_path, start):
     save_adder(tmp_path / "m" / "1.bef", 1)
-    server = start(tmp_path / "m", "--rest-port=0", "--poll-seconds=0.01", "--rest-timeout-ms=1000")
+    server = start(tmp_path / "m", "--poll-seconds=0.01", "--rest-timeout-ms=1000")
 
     def skips():
         before = server.metric("serving_queue_seconds_count")
@@ -265,7 +243,7 @@ def test_only_runs_of_fixed_cost_skip_the_threads(tmp_path, start):
 
 def test_overload_is_refused_and_sigterm_drains(tmp_path, start):
     model = save(tmp_path / "m.bef", count_to, INTEGERS)
-    server = start(model, "--rest-port=0", "--max-queue=6")
+    server = start(model, "--max-queue=6")
     busy = [server.connect() for _ in range(6)]
     for connection in busy:
         connection.request("POST", "/v1/models/m:predict", json.dumps({"inputs": FOREVER}))
@@ -284,18 +262,18 @@ def test_overload_is_refused_and_sigterm_drains(tmp_path, start):
         unfinished.send(body[5:])
         assert json.load(unfinished.getresponse()) == {"outputs": [5]}
     assert server.process.wait(30) == 0
-    assert "version 1 is unloaded" in server.log.read_text()
+    assert "version 1 is unloaded" in server.log
 
 
 def test_the_grace_period_ends_a_run_that_would_not(tmp_path, start, monkeypatch):
     monkeypatch.setenv("TFRT_SERVE_TOKEN", "sesame")
-    server = start(save(tmp_path / "m.bef", count_to, INTEGERS), "--rest-port=0", "--grace=0.1")
+    server = start(save(tmp_path / "m.bef", count_to, INTEGERS), "--grace=0.1")
     token = {"Authorization": "Bearer sesame"}
     assert server.predict("m", [1]) == 401
     with contextlib.closing(server.connect()) as connection:
         connection.request("POST", "/v1/models/m:predict", json.dumps({"inputs": FOREVER}), token)
         busy = 'queued_requests{model="m"} 1'
-        eventually(lambda: busy in server.ask("/monitoring/prometheus/metrics", headers=token)[1])
+        eventually(lambda: busy in server.request("/monitoring/prometheus/metrics", headers=token)[1])
         server.process.terminate()
         assert server.process.wait(20) == 0
 
@@ -314,6 +292,6 @@ def test_the_grace_period_ends_a_run_that_would_not(tmp_path, start, monkeypatch
 )
 def test_mistakes_end_the_command(tmp_path, config, flags, status, message):
     (tmp_path / "file").write_text(config)
-    done = tool("tfrt", "serve", "--rest-port=0", *flags, check=False, cwd=tmp_path)
+    done = tool("tfrt", "serve", "--rest-port", 0, *flags, check=False, cwd=tmp_path)
     assert (done.returncode, b"Traceback" in done.stderr) == (status, False)
     assert message in done.stderr.decode()

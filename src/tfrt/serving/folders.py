@@ -26,6 +26,8 @@ def find_versions(path: str) -> dict[int, str]:
         names = sorted(os.listdir(path), reverse=True)
     except OSError as error:
         raise from_os_error(error, f"read '{path}'") from None
+    except UnicodeEncodeError:
+        raise Error(f"cannot read {path!a}: the locale's encoding cannot spell it") from None
     found = {int(match[1]): os.path.join(path, name) for name in names if (match := _VERSION.fullmatch(name))}
     if not found:
         raise Error(f"'{path}' has no {GRAPH_FILES[0]}, nor a numbered version such as 1/ or 1.bef", Code.NOT_FOUND)

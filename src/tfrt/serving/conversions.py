@@ -26,9 +26,11 @@ async def convert(size: int, function: Callable[..., _Result], *arguments: objec
 
 
 def size_of(arrays: Mapping[str, Array]) -> int:
-    size = sum([array.nbytes for array in arrays.values()])
-    if size <= LARGEST_ON_LOOP:
-        size += sum([sum(map(len, array.flat)) for array in arrays.values() if array.dtype.hasobject])
+    size = 0
+    for array in arrays.values():
+        size += array.nbytes
+        if array.dtype.hasobject and size <= LARGEST_ON_LOOP:
+            size += sum(map(len, array.flat))
     return size
 
 

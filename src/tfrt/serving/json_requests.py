@@ -105,36 +105,41 @@ def _flatten(value: object, what: str) -> tuple[list[Any], list[int]]:
     level: list[Any] = [value]
     shape: list[int] = []
     while level and type(level[0]) is list:
-        size = len(level[0])
-        inner: list[Any] = []
-        for chunk in _chunks(level, _CHUNK // (size + 1) + 1):
-            if set(map(type, chunk)) != {list} or set(map(len, chunk)) != {size}:
-                raise Error(f"{what} is ragged: along dimension {len(shape)}, not every list has {size} items")
-            inner += itertools.chain.from_iterable(chunk)
-        shape.append(size)
-        level = inner
+        shape.append(len(level[0]))
+        level = level[0] if len(level) == 1 else _joined(level, f"{what} is ragged: in dimension {len(shape) - 1}")
     return level, shape
+
+
+def _joined(lists: list[Any], problem: str) -> list[Any]:
+    size = len(lists[0])
+    items: list[Any] = []
+    for chunk in _chunks(lists, _CHUNK // (size + 1) + 1):
+        if set(map(type, chunk)) != {list} or set(map(len, chunk)) != {size}:
+            raise Error(f"{problem}, not every list has {size} items")
+        items += itertools.chain.from_iterable(chunk)
+    return items
 
 
 def _array(value: object, dtype: dtypes.DType, what: str) -> Array:
     values, shape = _flatten(value, what)
-    array = np.empty(len(values), dtype.numpy)
     if dtype is dtypes.STRING:
-        array[:] = [_bytes(item, what) for item in values]
-        return array.reshape(shape)
+        return np.array([_bytes(item, what) for item in values], object).reshape(shape)
+    if len(values) <= _CHUNK:
+        return _numbers(values, dtype, what).reshape(shape)
+    return np.concatenate([_numbers(chunk, dtype, what) for chunk in _chunks(values, _CHUNK)]).reshape(shape)
+
+
+@np.errstate(over="ignore")
+def _numbers(values: list[Any], dtype: dtypes.DType, what: str) -> Array:
     if (allowed := _JSON_TYPES.get(dtype.kind)) is None:
         raise Error(f"{what} has dtype {dtype}, which JSON cannot carry; use gRPC")
-    for start in range(0, len(values), _CHUNK):
-        chunk = values[start : start + _CHUNK]
-        if not allowed.issuperset(map(type, chunk)):
-            wrong = next(item for item in chunk if type(item) not in allowed)
-            raise Error(f"{what} must hold values of dtype {dtype}, but holds {_shown(wrong)}")
-        try:
-            with np.errstate(over="ignore"):
-                array[start : start + _CHUNK] = np.array(chunk, np.float64 if dtype.kind == "f" else dtype.numpy)
-        except OverflowError:
-            raise Error(f"{what} holds a number outside the range of {dtype}") from None
-    return array.reshape(shape)
+    if not allowed.issuperset(map(type, values)):
+        wrong = next(item for item in values if type(item) not in allowed)
+        raise Error(f"{what} must hold values of dtype {dtype}, but holds {_shown(wrong)}")
+    try:
+        return np.array(values, np.float64).astype(dtype.numpy) if dtype.kind == "f" else np.array(values, dtype.numpy)
+    except OverflowError:
+        raise Error(f"{what} holds a number outside the range of {dtype}") from None
 
 
 def _shown(value: object) -> str:

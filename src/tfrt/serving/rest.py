@@ -18,8 +18,8 @@ from tfrt.serving.catalog import Catalog
 from tfrt.serving.conversions import as_error, convert, message_of, size_of
 from tfrt.serving.listening import REFUSAL, Access
 from tfrt.serving.servable import Servable
+from tfrt.serving.watching import Receive, Watch, Watcher
 
-_Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 _Send = Callable[[Mapping[str, Any]], Awaitable[None]]
 _Headers = Mapping[bytes, bytes]
 _Writer = Callable[[Mapping[str, Array]], bytes]
@@ -43,62 +43,19 @@ _STATUSES = {
 }
 _EXTRA_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
 _MOST_HELD_BYTES = 1 << 30  # of the bodies of all unanswered requests
-_UNWATCHED_SECONDS = 0.01
 _GZIP = 16 + zlib.MAX_WBITS
 _MOST_EXPANSION = 1000  # of deflate, roughly
-
-
-class _Watch:
-    """Cancels a request's task when its client leaves or its time is up. A quick request only costs it a timer."""
-
-    def __init__(self, receive: _Receive, seconds: float) -> None:
-        self.code: Code | None = None  # why it cancelled
-        self.held_bytes = 0
-        self._receive = receive
-        self._seconds = seconds
-        self._has_body = False
-        self._task = asyncio.current_task()
-        self._listener: asyncio.Task[None] | None = None
-        self._timer = asyncio.get_running_loop().call_later(_UNWATCHED_SECONDS, self._begin)
-        self._has_begun = False
-
-    def _begin(self) -> None:
-        left = max(self._seconds - _UNWATCHED_SECONDS, 0)
-        self._timer = asyncio.get_running_loop().call_later(left, self._cancel, Code.DEADLINE_EXCEEDED)
-        self._has_begun = True
-        if self._has_body:
-            self.body_is_read()
-
-    def body_is_read(self) -> None:
-        self._has_body = True
-        if self._has_begun:
-            self._listener = asyncio.create_task(self._listen())
-
-    async def _listen(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
-        self._cancel(Code.CANCELLED)
-
-    def _cancel(self, code: Code) -> None:
-        if self._task and not self.code:
-            self.code = code
-            self._task.cancel()
-
-    def stop(self) -> None:
-        self._timer.cancel()
-        if self._listener:
-            self._listener.cancel()
 
 
 class Application:
     def __init__(self, catalog: Catalog, access: Access, timeout: float, metrics_path: str) -> None:
         self._catalog = catalog
         self._access = access
-        self._timeout = timeout
+        self._watcher = Watcher(timeout)
         self._metrics_path = metrics_path
         self._held_bytes = 0
 
-    async def __call__(self, scope: Mapping[str, Any], receive: _Receive, send: _Send) -> None:
+    async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: _Send) -> None:
         headers, path, start = dict(scope["headers"]), scope["path"], time.perf_counter()
         if not self._access.admits(headers.get(b"authorization", b"")):
             return await _reply(send, 401, orjson.dumps({"error": REFUSAL}))
@@ -107,7 +64,7 @@ class Application:
         route = _ROUTE.fullmatch(path)
         if not route or scope["method"] != ("POST" if route[4] else "GET"):
             return await _reply(send, 400, orjson.dumps({"error": f"Malformed request: {scope['method']} {path:.200}"}))
-        method, watch = route[4] or route[5] or "status", _Watch(receive, self._timeout)
+        method, watch = route[4] or route[5] or "status", self._watcher.watch(receive)
         try:
             body = await self._read(headers, receive, watch) if route[4] else b""
             reply = await self._answer(method, route[1], int(route[2]) if route[2] else None, route[3], body)
@@ -116,7 +73,7 @@ class Application:
             if not watch.code:
                 raise
             code, status = watch.code, 504
-            reply = orjson.dumps({"error": f"the request did not end within the limit of {self._timeout:g} s"})
+            reply = orjson.dumps({"error": f"the request did not end within the limit of {self._watcher.seconds:g} s"})
         except Exception as exception:
             error = as_error(exception)
             code, status = error.code, 413 if isinstance(error, limits.TooLarge) else _STATUSES.get(error.code, 500)
@@ -127,13 +84,13 @@ class Application:
         self._catalog.count_request(route[1], "rest", method, code, time.perf_counter() - start)
         return await _reply(send, status, reply)
 
-    def _hold(self, watch: _Watch, size: int) -> None:
+    def _hold(self, watch: Watch, size: int) -> None:
         watch.held_bytes += size
         self._held_bytes += size
         if self._held_bytes > _MOST_HELD_BYTES:
             raise Error("the server is overloaded with large requests; try again later", Code.RESOURCE_EXHAUSTED)
 
-    async def _read(self, headers: _Headers, receive: _Receive, watch: _Watch) -> bytes:
+    async def _read(self, headers: _Headers, receive: Receive, watch: Watch) -> bytes:
         declared, parts, has_more = int(headers.get(b"content-length", 0)), [], True
         while has_more and max(declared, watch.held_bytes) <= limits.MAX_BODY_BYTES:
             if (event := await receive())["type"] == "http.disconnect":

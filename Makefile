@@ -14,7 +14,7 @@ demo: $(VENV)/installed
 	$(BIN)/tfrt run examples/digits/model --input examples/digits/seven.png
 
 test: $(VENV)/extra-test $(VENV)/opencl $(VENV)/serving-api
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 test-slow: $(VENV)/extra-test
 	$(BIN)/pytest -q tests/slow

@@ -358,6 +358,12 @@ def test_deadlines_and_disconnects_stop_the_work_and_overload_is_refused(server,
     assert server.request(PREDICT, {"signature_name": "slow", "inputs": 3}) == (200, {"outputs": 3})
 
 
+def test_rest_deadline_covers_the_run_and_a_body_that_never_comes(folder, signatures):
+    with serving(folder / "m", "--rest-timeout-ms", 100) as server:
+        assert server.request(PREDICT, {"signature_name": "slow", "inputs": 2**60})[0] == 504
+        assert server.request(PREDICT, b"{", {"Content-Length": "100"})[0] == 504
+
+
 @pytest.mark.skipif(not shutil.which("openssl"), reason="the certificate is made with openssl")
 def test_tls_and_token(tmp_path, folder, signatures):
     certificate, key, token = tmp_path / "cert.pem", tmp_path / "key.pem", tmp_path / "token"

@@ -60,9 +60,10 @@ def tensor_value(tensor: Any) -> Array:
             raise Error(f"a constant of {dtype}{list(shape)} cannot have {len(content)} bytes", Code.DATA_LOSS)
         return np.frombuffer(content, dtype.numpy).reshape(shape)
 
-    listed = list(getattr(tensor, VALUE_FIELDS.get(dtype.name, "int_val")))
+    listed = getattr(tensor, VALUE_FIELDS.get(dtype.name, "int_val"))
+    listed = list(listed) if dtype is dtypes.STRING else listed
     if dtype.kind == "c":
-        values = np.array(listed[: len(listed) // 2 * 2], f"f{dtype.size // 2}").view(dtype.numpy)
+        values = np.array(listed, f"f{dtype.size // 2}")[: len(listed) // 2 * 2].view(dtype.numpy)
     elif dtype.kind == "f" and dtype.size == 2:
         values = np.array(listed, np.int64).astype(np.uint16).view(dtype.numpy)
     else:

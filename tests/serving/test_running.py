@@ -178,6 +178,18 @@ def test_a_config_file_gives_policies_and_labels_and_is_read_again(tmp_path, sta
     assert server.predict("pinned/labels/stable", [0.0]) == [4]
 
 
+def test_the_command_line_of_the_original_container(tmp_path, start):
+    save_adder(tmp_path / "1.bef", 1)
+    (tmp_path / "models").write_text("model_config_list { config { name: 'm' base_path: '.' } }")
+    (tmp_path / "monitoring").write_text("prometheus_config { enable: true, path: '/metrics' }")
+    flags = """--model_name=model --model_base_path=/models/model --model_config_file={0}/models --enable_profiler
+        --monitoring_config_file={0}/monitoring --tensorflow_intra_op_parallelism=0 --rest_api_num_threads=16"""
+    server = start(*(flag.format(tmp_path) for flag in flags.split()))
+    assert server.predict("m", [1.0]) == [2]
+    assert "--rest_api_num_threads has no effect" in server.log
+    assert 'tfrt_serving_version{model="m"} 1' in server.request("/metrics")[1]
+
+
 def test_batches(tmp_path, start):
     table, calls = np.arange(10, dtype=np.float32) * 2, tfrt.Variable(0.0)
 
@@ -285,6 +297,7 @@ def test_the_grace_period_ends_a_run_that_would_not(tmp_path, start, monkeypatch
         ("", ["missing"], 1, "cannot read 'missing'"),
         ("", ["file"], 1, "'file' is not a model"),
         ("", [DIGITS, "--token-file=file"], 1, "file: the token must be one word"),
+        ("", [DIGITS, "--ssl_config_file=file"], 2, "No such option"),
         ("", [DIGITS, "--host="], 2, "--host cannot be empty"),
         ("model_config_list { config { name: 'a' base_pth: 'b' } }", ["--config=file"], 1, 'no field named "base_pth"'),
         ("max_batch_size { value: 0 }", [DIGITS, "--enable-batching", "--batching_parameters_file=file"], 1, "least 1"),

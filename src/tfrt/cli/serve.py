@@ -17,10 +17,27 @@ if TYPE_CHECKING:
 _TOKEN_VARIABLE = "TFRT_SERVE_TOKEN"
 _REST_PORT, _GRPC_PORT = 8501, 8500
 _PORT, _COUNT, _SECONDS = click.IntRange(0, 65535), click.IntRange(1, 1 << 31), click.FloatRange(0, 1e9)
-_SWITCHES = ("--enable-batching", "--enable_batching", "--warm-up", "--enable_model_warmup")
+# The original's flags that change neither an answer nor who can ask. Its others, such as that for TLS, are refused.
+_IGNORED_SWITCHES = """--flush_filesystem_caches --enable_profiler --enable_signature_method_name_check
+    --remove_unused_fields_from_bundle_metagraph --allow_version_labels_for_unavailable_models
+    --enable_grpc_healthcheck_service --xla_cpu_compilation_enabled --xla_gpu_compilation_enabled""".split()  # noqa: SIM905
+_IGNORED_VALUES = """--tensorflow_inter_op_parallelism --rest_api_num_threads --grpc_max_threads --grpc_channel_arguments
+    --num_load_threads --num_unload_threads --max_num_load_retries --load_retry_interval_micros
+    --per_process_gpu_memory_fraction --num_request_iterations_for_warmup""".split()  # noqa: SIM905
+_SWITCHES = ("--enable-batching", "--enable_batching", "--warm-up", "--enable_model_warmup", *_IGNORED_SWITCHES)
+
+
+def _ignore(_: click.Context, flag: click.Parameter, value: str | None) -> None:
+    if value is not None:
+        click.echo(f"{flag.opts[0]} has no effect.", err=True)
 
 
 class _Command(click.Command):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        for flag in (*_IGNORED_SWITCHES, *_IGNORED_VALUES):
+            self.params.append(click.Option([flag], hidden=True, expose_value=False, callback=_ignore))
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """A switch stands alone, or takes `true` or `false`."""
         words = [
@@ -38,7 +55,7 @@ class _Command(click.Command):
 @click.option("--host", default="127.0.0.1", help="The address to listen on; by default loopback.")
 @click.option("--rest-port", type=_PORT, help=f"Serve REST here; 0 is any free port. By default {_REST_PORT}.")
 @click.option("--grpc-port", "--port", "grpc_port", type=_PORT, help=f"Likewise for gRPC; by default {_GRPC_PORT}.")
-@click.option("--rest_api_port", type=_PORT, help="As --rest-port, but gRPC is served too.")
+@click.option("--rest_api_port", type=_PORT, help="As --rest-port, but gRPC is served too, and 0 is no REST.")
 @click.option(
     "--rest-timeout-ms", "--rest_api_timeout_in_ms", "rest_ms", type=_COUNT, default=30_000,
     help="How long a REST request may take; by default 30000.",
@@ -63,6 +80,10 @@ class _Command(click.Command):
 @click.option("--warm-up", "--enable_model_warmup", "warms_up", type=bool, default=True, help="By default true.")
 @click.option("--grace", type=_SECONDS, default=25.0, help="Seconds that requests have to end after SIGTERM.")
 @click.option("--threads", type=_COUNT, help="The most threads that one run uses.")
+@click.option(
+    "--tensorflow_intra_op_parallelism", "--tensorflow_session_parallelism", "parallelism",
+    type=click.IntRange(0, 1 << 31), help="As --threads, but 0 is the default.",
+)  # fmt: skip
 @click.option("--device", default="cpu", help="Where to run, such as cuda; `tfrt devices` lists them.")
 @click.option("--tags", "--saved_model_tags", "tags", help="Which graph of a SavedModel to use, such as serve,gpu.")
 def serve(**flags: Any) -> None:
@@ -75,8 +96,9 @@ def serve(**flags: Any) -> None:
     from tfrt.serving.settings import Batching, ModelSource, Settings
 
     server.start_logging()
+    threads = flags["threads"] or flags["parallelism"] or None
     settings = Settings(
-        flags["threads"], flags["device"], flags["tags"], warms_up=flags["warms_up"], poll_seconds=flags["poll_seconds"]
+        threads, flags["device"], flags["tags"], warms_up=flags["warms_up"], poll_seconds=flags["poll_seconds"]
     )
     if flags["batches"]:
         if flags["batching_file"]:
@@ -97,10 +119,10 @@ def serve(**flags: Any) -> None:
 
 
 def _check(flags: dict[str, Any]) -> None:
-    if sum(bool(flags[key]) for key in ("path", "base_path", "config")) != 1:
+    if bool(flags["path"]) + bool(flags["base_path"] or flags["config"]) != 1:
         raise click.UsageError("Give exactly one of MODEL, --model_base_path and --config.")
-    if flags["config"] and flags["name"] is not None:
-        click.echo("The config file names its models, so --name has no effect.", err=True)
+    if flags["config"] and (flags["base_path"] or flags["name"] is not None):  # the original's container gives all three
+        click.echo("The config file lists its models, so --name and --model_base_path have no effect.", err=True)
     if flags["batches"] is None and (flags["max_batch_size"] or flags["batch_timeout_ms"] or flags["batching_file"]):
         raise click.UsageError("The batching limits need --enable-batching.")
     for key in ("host", "tls_cert", "tls_key"):
@@ -121,10 +143,10 @@ def _endpoints(flags: dict[str, Any]) -> Endpoints:
 
     rest_port, grpc_port = flags["rest_port"], flags["grpc_port"]
     if rest_port is None and grpc_port is None:  # the original always serves gRPC
-        rest_port, grpc_port = _REST_PORT, _GRPC_PORT
+        rest_port, grpc_port = _REST_PORT if flags["rest_api_port"] is None else None, _GRPC_PORT
     return server.Endpoints(
         listening.Access(flags["host"], flags["tls_cert"], flags["tls_key"], _token(flags["token_file"])),
-        rest_port if flags["rest_api_port"] is None else flags["rest_api_port"],
+        flags["rest_api_port"] or rest_port,
         grpc_port,
         flags["rest_ms"] / 1e3,
         (flags["monitoring_file"] and config.metrics_path(flags["monitoring_file"])) or rest.METRICS_PATH,

@@ -233,6 +233,7 @@ def test_rest_limits(server):
     assert server.request(PREDICT, gzip.compress(bytes(65 << 20), 1), {"Content-Encoding": "gzip"})[0] == 413
     assert server.request(PREDICT, b"plain", {"Content-Encoding": "gzip"})[0] == 400
     assert server.request(PREDICT, b"[" + b"[]," * (1 << 22) + b"[]]")[0] == 413
+    assert server.request(PREDICT, {"signature_name": "string", "inputs": [""] * 2_100_000})[0] == 413
     assert "nests" in server.request(PREDICT, b'{"a\\\\": ' + b"[" * 32)[1]["error"]
     multiplied = {"signature_name": "regress", "context": {"c": "x" * 300_000}, "examples": [{}] * 1000}
     assert server.request("/v1/models/m:regress", multiplied)[0] == 413
@@ -297,6 +298,7 @@ def test_malformed_grpc_requests(stub, channel):
     )
     for request in [
         predict_request(x=raw("FLOAT", 1 << 28, 2)),
+        predict_request("string", x=raw("STRING", 30_000_000)),
         predict_request("string", x=raw("STRING", 10_000, string_val=[bytes(100_000)])),
         predict_request("string", x=raw("STRING", string_val=[bytes(65 << 20)])),
     ]:

@@ -199,6 +199,7 @@ def test_batches(tmp_path, start):
 
     save(tmp_path / "look.bef", lambda x: raw_ops.GatherV2(params=table, indices=x, axis=0), INTEGERS)
     save(tmp_path / "twice.bef", lambda x: raw_ops.Tile(input=x, multiples=[2]))
+    save(tmp_path / "mixing.bef", lambda x: x - raw_ops.Mean(input=x, axis=0))
     save(tmp_path / "counting.bef", counting)
     save(tmp_path / "slow.bef", count_to, INTEGERS)
     entries = [f"config {{ name: '{path.stem}' base_path: '{path}' }}" for path in tmp_path.glob("*.bef")]
@@ -219,6 +220,8 @@ def test_batches(tmp_path, start):
     assert server.predict("look", [0, 1, 2, 3, 4]) == [0, 2, 4, 6, 8]
     assert together("twice", [1, 2], [3, 4]) == [[1, 2, 1, 2], [3, 4, 3, 4]]
     assert server.predict("twice", [5]) == [5, 5]
+    assert together("mixing", [1, 3], [10, 20]) == [[-1, 1], [-5, 5]]
+    assert "mixing: batching is off" in server.log
     assert server.predict("counting", [0]) == [1]  # and so it was not warmed up
 
     leaving = [server.connect(), server.connect()]
@@ -228,6 +231,38 @@ def test_batches(tmp_path, start):
     for connection in leaving:
         connection.close()
     eventually(lambda: server.metric("errors_total", code="CANCELLED") == 1)
+
+    with contextlib.closing(server.connect()) as endless, ThreadPoolExecutor(1) as pool:
+        endless.request("POST", "/v1/models/slow:predict", json.dumps({"inputs": FOREVER * 2}))
+        patient = pool.submit(server.predict, "slow", [3, 3])
+        eventually(lambda: server.metric("serving_batch_rows_count", model="slow") == 2)
+        endless.close()
+        assert patient.result() == [3, 3]
+
+
+def test_grpc_requests_are_batched_and_survive_swaps(tmp_path, start):
+    from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
+
+    save_adder(tmp_path / "m" / "0.bef", 0)
+    server = start(tmp_path / "m", "--poll-seconds=0.01", "--enable-batching", "--batch-timeout-ms=20")
+    with server.channel() as channel:
+        call = prediction_service_pb2_grpc.PredictionServiceStub(channel).Predict
+        tensors = [
+            {"dtype": "DT_FLOAT", "tensor_shape": {"dim": [{"size": n}]}, "float_val": [n] * n} for n in range(8)
+        ]
+        requests = [predict_pb2.PredictRequest(model_spec={"name": "m"}, inputs={"x": tensor}) for tensor in tensors]
+
+        def answering_version():
+            replies = [future.result() for future in [call.future(request) for request in requests]]
+            for n, reply in enumerate(replies):
+                assert reply.outputs["output_0"].float_val == [n + reply.model_spec.version.value] * n
+            return replies[0].model_spec.version.value
+
+        for version in range(1, 6):
+            save_adder(tmp_path / "m" / f"{version}.bef", version)
+            eventually(lambda: answering_version() == version)  # noqa: B023
+    assert server.metric("serving_batch_rows_count") < server.metric("serving_requests_total") / 2
+    assert server.metric("serving_split_batches_total") == 0
 
 
 def test_a_lone_request_leaves_when_the_batch_times_out(tmp_path, start):

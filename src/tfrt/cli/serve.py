@@ -121,7 +121,9 @@ def serve(**flags: Any) -> None:
 def _check(flags: dict[str, Any]) -> None:
     if bool(flags["path"]) + bool(flags["base_path"] or flags["config"]) != 1:
         raise click.UsageError("Give exactly one of MODEL, --model_base_path and --config.")
-    if flags["config"] and (flags["base_path"] or flags["name"] is not None):  # the original's container gives all three
+    if flags["config"] and (
+        flags["base_path"] or flags["name"] is not None
+    ):  # the original's container gives all three
         click.echo("The config file lists its models, so --name and --model_base_path have no effect.", err=True)
     if flags["batches"] is None and (flags["max_batch_size"] or flags["batch_timeout_ms"] or flags["batching_file"]):
         raise click.UsageError("The batching limits need --enable-batching.")

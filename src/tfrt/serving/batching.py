@@ -4,18 +4,28 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import itertools
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from tfrt import dtypes
+from tfrt.corert.meta import Array
 from tfrt.errors import Error
 from tfrt.model.forms import Shapes
 from tfrt.model.model import Model
 from tfrt.serving import metrics
+from tfrt.serving.conversions import convert, size_of
 from tfrt.serving.settings import Batching
 from tfrt.serving.workers import Arrays, Workers
 
 _Key = tuple[str, Shapes]  # the signature, and the shapes of one row
+_CHECKED_BATCHES = 8
+# A batch that a request has left may be busy with that request's rows, and for ever.
+_SECONDS_AFTER_LEAVING = 1.0
+_log = logging.getLogger("tfrt.serving")
 
 
 @dataclass(slots=True)
@@ -41,11 +51,27 @@ def _can_join(model: Model, name: str) -> bool:
     return bool(runner and not runner.writes_state and all(shape is None or shape[:1] == (None,) for shape in shapes))
 
 
+@np.errstate(all="ignore")
+def _is_close(joined: Array, alone: Array) -> bool:
+    """Kernels round differently at different sizes."""
+    if joined.shape != alone.shape or dtypes.from_numpy(alone.dtype).kind not in ("f", "c"):
+        return np.array_equal(joined, alone)
+    wide = alone.astype(np.float32) if alone.itemsize == 2 else alone
+    error = (5e-2 if alone.itemsize == 2 else 2e-3) * np.abs(wide[np.isfinite(wide)]).max(initial=0) + 1e-5
+    return np.allclose(joined.astype(wide.dtype), wide, rtol=0, atol=error, equal_nan=True)
+
+
+def _agree(joined: Arrays, alone: Arrays) -> bool:
+    return all(_is_close(joined[key], array) for key, array in alone.items())
+
+
 class Batcher:
     def __init__(self, model: Model, name: str, workers: Workers, limits: Batching) -> None:
         self._workers = workers
         self._limits = limits
+        self._name = name
         self._joinable = {signature for signature in model.signatures if _can_join(model, signature)}
+        self._checks_left = dict.fromkeys(self._joinable, _CHECKED_BATCHES)
         self._open: dict[_Key, _Batch] = {}
         self._sizes = metrics.batch_rows.labels(name)
         self._splits = metrics.split_batches.labels(name)
@@ -74,8 +100,8 @@ class Batcher:
         except asyncio.CancelledError:
             del batch.members[id(member)]
             batch.rows -= rows
-            if not batch.members and batch.task:
-                batch.task.cancel()
+            if batch.task:
+                loop.call_later(_SECONDS_AFTER_LEAVING if batch.members else 0, batch.task.cancel)
             elif not batch.members:
                 self._open.pop(key).timer.cancel()
             raise
@@ -94,18 +120,34 @@ class Batcher:
         try:
             joined = {key: np.concatenate([member.inputs[key] for member in members]) for key in members[0].inputs}
             outputs = await self._workers.run(joined, signature)
+            parts = []
+            if all(array.shape[:1] == (total,) for array in outputs.values()):
+                ends = itertools.pairwise(itertools.accumulate((member.rows for member in members), initial=0))
+                parts = [{key: array[start:end] for key, array in outputs.items()} for start, end in ends]
+            if not parts or (self._checks_left[signature] > 0 and not await self._check(members, parts, signature)):
+                self._stop_joining(signature)
         except (Error, MemoryError):
+            parts = []
+        if not parts or signature not in self._joinable:
             self._splits.inc()
             return
-        if any(array.shape[:1] != (total,) for array in outputs.values()):
-            self._joinable.discard(signature)
-            self._splits.inc()
-            return
-        end = 0
-        for member in members:
-            start, end = end, end + member.rows
+        for member, part in zip(members, parts, strict=True):
             if not member.answer.done():
-                member.answer.set_result({key: array[start:end] for key, array in outputs.items()})
+                member.answer.set_result(part)
+
+    async def _check(self, members: list[_Member], parts: Sequence[Arrays], signature: str) -> bool:
+        """Whether the first request and the last get the same answers alone."""
+        for index in (0, -1):
+            alone = await self._workers.run(members[index].inputs, signature)
+            if not await convert(size_of(alone), _agree, parts[index], alone):
+                return False
+        self._checks_left[signature] -= 1
+        return True
+
+    def _stop_joining(self, signature: str) -> None:
+        if signature in self._joinable:
+            _log.warning("%s: batching is off for %r, whose answers a batch changes", self._name, signature)
+            self._joinable.remove(signature)
 
 
 def _dismiss(batch: _Batch, _: object) -> None:

@@ -123,6 +123,8 @@ def _joined(lists: list[Any], problem: str) -> list[Any]:
 def _array(value: object, dtype: dtypes.DType, what: str) -> Array:
     values, shape = _flatten(value, what)
     if dtype is dtypes.STRING:
+        if len(values) > limits.MAX_STRINGS:
+            raise limits.TooLarge(what, limits.MAX_STRINGS, "strings")
         return np.array([_bytes(item, what) for item in values], object).reshape(shape)
     if len(values) <= _CHUNK:
         return _numbers(values, dtype, what).reshape(shape)

@@ -9,6 +9,7 @@ MAX_BODY_BYTES = 64 << 20
 MAX_TENSOR_BYTES = 256 << 20  # of all of a request's inputs, which can be far more than its own size
 MAX_NESTING = 32
 MAX_JSON_CONTAINERS = 1 << 22  # an empty list is two bytes of JSON, and thirty times that in memory
+MAX_STRINGS = 1 << 21  # in one input; each costs the loop some time, however short it is
 MAX_EXAMPLES = 1 << 20
 MAX_TASKS = 64
 

@@ -47,16 +47,15 @@ class Servable:
         """An empty name is `serving_default`, or the only signature."""
         return wanted if wanted and wanted in self.signatures else choose_signature([*self.signatures], wanted or None)
 
-    async def run(self, inputs: Mapping[str, object], signature: str | None, timeout: float | None = None) -> Arrays:
-        """`timeout` is in seconds. When it passes, or the task is cancelled, the work stops."""
+    async def run(self, inputs: Arrays, signature: str | None, timeout: float | None = None) -> Arrays:
+        """The inputs have the signature's names and dtypes. The work stops after `timeout` seconds, or if cancelled."""
         if timeout is not None and timeout <= 0:
             raise Error("the request's deadline passed before it could run", Code.DEADLINE_EXCEEDED)
         signature = self.signature_name(signature)
-        arrays = self._model._runner(signature).convert(inputs)
-        named = dict(zip(self.signatures[signature].inputs, arrays, strict=True))
+        named = {key: inputs[key] for key in self.signatures[signature].inputs}
         if not self._batcher and (outputs := self._workers.run_if_short(named, signature)) is not None:
             return outputs
-        size = sum([array.nbytes for array in arrays]) + text_bytes(named)
+        size = sum([array.nbytes for array in named.values()]) + text_bytes(named)
         if self._queued >= self._max_queue or (self._queued and self._queued_bytes + size > _MOST_QUEUED_BYTES):
             held = f"{self._queued} requests of {self._queued_bytes} bytes are queued"
             raise Error(f"model '{self.name}' is overloaded: {held}; try again later", Code.RESOURCE_EXHAUSTED)

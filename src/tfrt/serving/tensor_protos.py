@@ -35,12 +35,14 @@ def read_inputs(tensors: Mapping[str, Any], specs: Mapping[str, StoredSpec]) -> 
             if tensor.string_val:
                 size += len(tensor.string_val[-1]) * max(math.prod(shape) - len(tensor.string_val), 0)
             if (room := room - size) < 0:
-                break
+                raise limits.TooLarge("the request's tensors", limits.MAX_TENSOR_BYTES)
+            if dtype is dtypes.STRING and math.prod(shape) > limits.MAX_STRINGS:
+                raise limits.TooLarge(f"input '{name}'", limits.MAX_STRINGS, "strings")
             arrays[name] = _read(tensor, dtype, shape)
+        except limits.TooLarge:
+            raise
         except Error as error:
             raise Error(f"input '{name}' is not valid: {error.message}") from None
-    if room < 0:
-        raise limits.TooLarge("the request's tensors", limits.MAX_TENSOR_BYTES)
     return arrays
 
 

@@ -21,9 +21,9 @@ _PORT, _COUNT, _SECONDS = click.IntRange(0, 65535), click.IntRange(1, 1 << 31), 
 _IGNORED_SWITCHES = """--flush_filesystem_caches --enable_profiler --enable_signature_method_name_check
     --remove_unused_fields_from_bundle_metagraph --allow_version_labels_for_unavailable_models
     --enable_grpc_healthcheck_service --xla_cpu_compilation_enabled --xla_gpu_compilation_enabled""".split()  # noqa: SIM905
-_IGNORED_VALUES = """--tensorflow_inter_op_parallelism --rest_api_num_threads --grpc_max_threads --grpc_channel_arguments
+_IGNORED_VALUES = """--tensorflow_inter_op_parallelism --rest_api_num_threads --grpc_max_threads
     --num_load_threads --num_unload_threads --max_num_load_retries --load_retry_interval_micros
-    --per_process_gpu_memory_fraction --num_request_iterations_for_warmup""".split()  # noqa: SIM905
+    --per_process_gpu_memory_fraction --num_request_iterations_for_warmup --grpc_channel_arguments""".split()  # noqa: SIM905
 _SWITCHES = ("--enable-batching", "--enable_batching", "--warm-up", "--enable_model_warmup", *_IGNORED_SWITCHES)
 
 

@@ -19,7 +19,8 @@ def inline_calls(module: Operation) -> None:
     functions = functions_of(module)
     inliner = _Inliner(functions)
     for name in functions:
-        inliner.flatten(name)
+        inliner.plan(name)
+    inliner.inline()
     remove_unused_functions(module)
 
 
@@ -46,45 +47,65 @@ def _symbols_within(attribute: attrs.Attribute) -> list[str]:
 
 
 class _Inliner:
+    """Chooses all calls first, so that too many copies are refused before any is made."""
+
     def __init__(self, functions: Mapping[str, Operation]) -> None:
         self._functions = functions
         self._open: list[str] = []
-        self._flat: set[str] = set()
+        self._sizes: dict[str, int] = {}  # operations after inlining, with callees before their callers
         self._recursive: set[str] = set()
+        self._chosen: dict[Operation, str] = {}
         self._copied = 0
 
-    def flatten(self, name: str) -> bool:
-        """Inlines the calls inside a function, and says whether it can in turn be inlined."""
+    def plan(self, name: str) -> bool:
+        """Chooses the calls to inline in a function, and says whether it can in turn be inlined."""
         function = self._functions[name]
         if name in self._open:
             self._recursive.update(self._open[self._open.index(name) :])
-        elif name not in self._flat and len(self._open) < MAX_NESTING:
+        elif name not in self._sizes and len(self._open) < MAX_NESTING:
             self._open.append(name)
-            for block in function.regions[0]:
-                self._flatten_block(block, {}, "tfrt.sync" in function.attributes)
-            self._flat.add(self._open.pop())
+            size = sum(self._plan_block(block, "tfrt.sync" in function.attributes) for block in function.regions[0])
+            self._sizes[self._open.pop()] = size
         region = function.regions[0]
         has_plain_body = len(region) == 1 and [op.name for op in region[0].operations[-1:]] == [RETURN]
-        return has_plain_body and name in self._flat and name not in self._recursive
+        return has_plain_body and name in self._sizes and name not in self._recursive
 
-    def _flatten_block(self, block: Block, replacements: dict[Value, Value], is_sync: bool) -> None:
+    def _plan_block(self, block: Block, is_sync: bool) -> int:
+        size = 0
+        for operation in block.operations:
+            for region in operation.regions:
+                declaration = registry.find(operation.name)
+                for inner in region:
+                    size += self._plan_block(inner, bool(declaration and declaration.has_sync_regions))
+            name = referenced_functions(operation.attributes["callee"])[0] if operation.name == "tfrt.call" else None
+            # A sync function's kernels are ordered by position, which means nothing in an async one.
+            if name is None or not self.plan(name) or ("tfrt.sync" in self._functions[name].attributes) != is_sync:
+                size += 1
+                continue
+            self._chosen[operation] = name
+            size += self._sizes[name] - 1  # without its return
+            self._copied += self._sizes[name]
+            if self._copied > MAX_OPERATIONS:
+                message = f"inlining @{name} would exceed the limit of {MAX_OPERATIONS} operations"
+                raise Error(message, Code.RESOURCE_EXHAUSTED, operation.location)
+        return size
+
+    def inline(self) -> None:
+        for name in self._sizes:
+            for block in self._functions[name].regions[0]:
+                self._inline_block(block, {})
+
+    def _inline_block(self, block: Block, replacements: dict[Value, Value]) -> None:
         flat = []
         for operation in block.operations:
             operation.operands = [replacements.get(operand, operand) for operand in operation.operands]
             for region in operation.regions:
-                declaration = registry.find(operation.name)
                 for inner in region:
-                    self._flatten_block(inner, replacements, bool(declaration and declaration.has_sync_regions))
-            name = referenced_functions(operation.attributes["callee"])[0] if operation.name == "tfrt.call" else None
-            # A sync function's kernels are ordered by position, which means nothing in an async one.
-            if name is None or not self.flatten(name) or ("tfrt.sync" in self._functions[name].attributes) != is_sync:
+                    self._inline_block(inner, replacements)
+            if operation not in self._chosen:
                 flat.append(operation)
                 continue
-            body = self._functions[name].body
-            self._copied += sum(1 for _ in self._functions[name].walk())
-            if self._copied > MAX_OPERATIONS:
-                message = f"inlining @{name} would exceed the limit of {MAX_OPERATIONS} operations"
-                raise Error(message, Code.RESOURCE_EXHAUSTED, operation.location)
+            body = self._functions[self._chosen[operation]].body
             mapping = dict(zip(body.arguments, operation.operands, strict=True))
             *copies, last = (inner_operation.clone(mapping) for inner_operation in body.operations)
             flat += copies

@@ -142,8 +142,7 @@ def copy(tmp_path):
 @pytest.mark.parametrize("name", FILES)
 def test_a_missing_or_truncated_file_is_named(copy, name):
     data = (copy / name).read_bytes()
-    # The data file ends with the object graph, which is never read.
-    for size in range(0, len(data) * (2 if "data" in name else 3) // 3, len(data) // 23):
+    for size in [*range(0, len(data), len(data) // 23), len(data) - 1]:
         (copy / name).write_bytes(data[:size])
         with pytest.raises(tfrt.Error, match=name) as raised:
             tfrt.load(copy)

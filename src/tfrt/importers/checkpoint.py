@@ -31,6 +31,19 @@ class Checkpoint:
             raise Error(f"'{self._index}' is big-endian, which is not supported", Code.UNIMPLEMENTED)
         self._shard_count: int = header.num_shards
 
+    def check_lengths(self) -> None:
+        """A data file must reach the end of its last tensor, read or not. One that is never read may be absent."""
+        ends: dict[int, int] = {}
+        for key in filter(None, self._entries):
+            entry = self._entry(key, key.decode(errors="replace"))
+            ends[entry.shard_id] = max(ends.get(entry.shard_id, 0), entry.offset + entry.size)
+        for shard, end in ends.items():
+            if os.path.isfile(path := self._shard_path(shard)):
+                _read_range(path, end, 0, f"the last tensor in '{path}' is truncated or damaged")
+
+    def _shard_path(self, shard: int) -> str:
+        return f"{self._prefix}.data-{shard:05}-of-{self._shard_count:05}"
+
     def _entry(self, key: bytes, name: str) -> Any:
         if key not in self._entries:
             raise Error(f"'{self._index}' has no tensor named '{name}'", Code.NOT_FOUND)
@@ -68,7 +81,7 @@ class Checkpoint:
 
     def _stored(self, entry: Any, name: str) -> Array:
         dtype, shape = stored_type(entry.dtype, entry.shape)
-        path = f"{self._prefix}.data-{entry.shard_id:05}-of-{self._shard_count:05}"
+        path = self._shard_path(entry.shard_id)
         complaint = f"tensor '{name}' in '{path}' is truncated or damaged"
         data = _read_range(path, entry.offset, entry.size, complaint)
         if dtype is dtypes.STRING:

@@ -12,7 +12,14 @@ from tfrt.corert.meta import Meta
 from tfrt.corert.registry import LIST_LENGTHS, OpDef, find_op
 from tfrt.errors import Code, Error
 from tfrt.importers.nodes import FORWARD, Node
-from tfrt.importers.tensors import attribute_kind, attribute_value, function_symbol, partial_shape
+from tfrt.importers.tensors import (
+    MAX_CONSTANT_BYTES,
+    attribute_kind,
+    attribute_value,
+    expanded_bytes,
+    function_symbol,
+    partial_shape,
+)
 from tfrt.ir import attributes as attrs
 from tfrt.ir.core import RETURN, Block, Operation, Value
 from tfrt.ir.locations import NameLocation
@@ -42,6 +49,7 @@ class OperationMaker:
         self.variable_metas: dict[attrs.Attribute, Meta | None] = {}  # by name, for those that declare a whole shape
         # A node that several signatures share must give them the same constant.
         self._attribute_cache: dict[tuple[str, str, str], attrs.Attribute] = {}
+        self._constant_bytes = 0
 
     def _want(self, name: str) -> attrs.SymbolAttr:
         if name not in self.library:
@@ -98,6 +106,7 @@ class OperationMaker:
             is_implied = name not in definition.attributes and attribute_kind(value) in ("type", None)
             if not (is_implied or name.startswith("_") or definition.ignores(name)):
                 if (scope, node.name, name) not in self._attribute_cache:
+                    self._count_constants(value)
                     self._attribute_cache[scope, node.name, name] = attribute_value(value)
                 attributes[name] = self._attribute_cache[scope, node.name, name]
         if "shared_name" in definition.attributes and (not operands or node.op == "MutableDenseHashTableV2"):
@@ -111,6 +120,16 @@ class OperationMaker:
         if not 0 <= count <= MAX_OUTPUTS:
             raise Error(f"{node.op}: the number of outputs must be at most {MAX_OUTPUTS}, but is {count}")
         return Operation(PREFIX + node.op, operands, [TENSOR] * count, attributes)
+
+    def _count_constants(self, value: Any) -> None:
+        """Before they are allocated: many constants must not stand for more than one may."""
+        tensors = [value.tensor] if value.HasField("tensor") else value.list.tensor
+        total = self._constant_bytes + sum(expanded_bytes(tensor) for tensor in tensors if not tensor.tensor_content)
+        if total > MAX_CONSTANT_BYTES:
+            raise Error(
+                f"the graph's constants come to {total} bytes, over the limit of 2 GiB", Code.RESOURCE_EXHAUSTED
+            )
+        self._constant_bytes = total
 
     def _name_resource(self, node: Any, attributes: dict[str, attrs.Attribute], scope: str) -> None:
         """A node without a shared name has a resource of its own, the same in every signature."""

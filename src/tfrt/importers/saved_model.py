@@ -75,6 +75,7 @@ class ImportedSavedModel(ImportedModel):
         if not restores:
             return
         checkpoint, users = Checkpoint(os.path.join(self.path, "variables", "variables")), graph.users_of(body)
+        checkpoint.check_lengths()
         edits: dict[Operation, Sequence[Operation]] = {}
         replacements: dict[Value, Value] = {}
         for restore in restores:

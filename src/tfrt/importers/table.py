@@ -12,6 +12,7 @@ _MAGIC = 0xDB4775248B80FB57
 _FOOTER_SIZE = 48
 _PLAIN, _SNAPPY = 0, 1
 _MAX_KEY_BYTES = 1 << 16
+_MAX_KEY_GROWTH = 64  # TensorFlow writes every 16th key in full, so its keys grow at most 16 times
 
 
 def masked(checksum: int) -> int:
@@ -58,9 +59,12 @@ def _block(file: Cursor, handle: Cursor) -> bytes:
 def _entries(block: bytes, complaint: str) -> Iterator[tuple[bytes, bytes]]:
     restart_count = int.from_bytes(block[-4:], "little")
     cursor, key = Cursor(block[: max(0, len(block) - 4 - 4 * restart_count)], complaint), b""
+    room = _MAX_KEY_GROWTH * len(block)
     while cursor.position < len(cursor.data):
         shared, unshared, value_size = varint(cursor), varint(cursor), varint(cursor)
         if shared > len(key) or shared + unshared > _MAX_KEY_BYTES:
             raise cursor.fault(f"a key shares {shared} of {len(key)} bytes and adds {unshared}")
         key = key[:shared] + cursor.take(unshared)
+        if (room := room - len(key)) < 0:
+            raise cursor.fault(f"the keys of a block come to more than {_MAX_KEY_GROWTH} times its size")
         yield key, cursor.take(value_size)

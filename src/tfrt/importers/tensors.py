@@ -50,10 +50,18 @@ def stored_type(dtype_code: int, shape_proto: Any) -> tuple[dtypes.DType, Ints]:
     return dtype, shape
 
 
+def expanded_bytes(tensor: Any) -> int:
+    """The size of a constant once its last value has been repeated to its end."""
+    dtype, shape = stored_type(tensor.dtype, tensor.tensor_shape)
+    count, strings = math.prod(shape), tensor.string_val
+    repeated = max(0, count - len(strings)) * len(strings[-1]) if strings else 0
+    return count * dtype.numpy.itemsize + repeated
+
+
 def tensor_value(tensor: Any) -> Array:
     dtype, shape = stored_type(tensor.dtype, tensor.tensor_shape)
     count, content = math.prod(shape), tensor.tensor_content
-    if count * dtype.numpy.itemsize > MAX_CONSTANT_BYTES:
+    if expanded_bytes(tensor) > MAX_CONSTANT_BYTES:
         raise Error(f"a constant of {dtype}{list(shape)} is over the limit of 2 GiB", Code.RESOURCE_EXHAUSTED)
     if content:
         if len(content) != count * dtype.size:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tfrt import files
@@ -53,7 +54,7 @@ def load(
     folders = list(map(os.fsdecode, allow_files))
     source, threads = find_source(path, tags, outputs, folders), min(threads or cpu_count(), cpu_count())
     progress = Progress(os.fsdecode(path))
-    with progress.shown():
+    with progress.shown(), _within_memory(path):
         compiled = find_or_compile(source, threads, progress)
     for name, signature in compiled.signatures.items():
         if signature.problems:
@@ -62,11 +63,20 @@ def load(
     from tfrt.model.model import Model
 
     progress.stage = "preparing"
-    with progress.shown():
+    with progress.shown(), _within_memory(path):
         model = Model(compiled, threads, os.fsdecode(path), access=FileAccess(folders), device=place)
     for weight in compiled.weights:
         release_pages(weight)  # most have been packed, and are not read again
     return model
+
+
+@contextlib.contextmanager
+def _within_memory(path: files.StrPath) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        message = f"cannot load '{os.fsdecode(path)}': it does not fit in memory. {error}"
+        raise Error(message.rstrip(". "), Code.RESOURCE_EXHAUSTED) from None
 
 
 def _names(value: object, what: str) -> list[str]:

@@ -44,6 +44,7 @@ bench: $(VENV)/extra-bench
 	$(BIN)/python benchmarks/race.py
 	$(BIN)/python benchmarks/shapes.py
 	$(BIN)/python benchmarks/sharing.py
+	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/tools.py
 	$(BIN)/python benchmarks/eager.py

@@ -21,7 +21,7 @@ import orjson
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 WIDTHS = (32, 128, 128, 10)
-ROUNDS, REQUESTS = 7, 600
+ROUNDS, REQUESTS = 7, 1000
 BODY = orjson.dumps({"instances": np.random.default_rng(0).random((1, WIDTHS[0])).round(4).tolist()})
 REQUEST = b"POST /v1/models/mlp:predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (len(BODY), BODY)
 

@@ -21,7 +21,7 @@ import orjson
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 WIDTHS = (32, 128, 128, 10)
-ROUNDS, REQUESTS = 7, 1000
+ROUNDS, REQUESTS = 15, 1000
 BODY = orjson.dumps({"instances": np.random.default_rng(0).random((1, WIDTHS[0])).round(4).tolist()})
 REQUEST = b"POST /v1/models/mlp:predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (len(BODY), BODY)
 
@@ -108,7 +108,7 @@ def race(ports: dict[str, int], clients: int) -> None:
     for name in ports:
         rate, (p50, p99) = statistics.median(rates[name]), np.percentile(latencies[name], [50, 99]) * 1e3
         ratio = rate / statistics.median(rates["TensorFlow"])
-        print(f"{clients} clients, {name}: {rate:,.0f} requests/s ({ratio:.1f}x), p50 {p50:.2f} ms, p99 {p99:.2f} ms")
+        print(f"{clients} clients, {name}: {rate:,.0f} requests/s ({ratio:.2f}x), p50 {p50:.2f} ms, p99 {p99:.2f} ms")
 
 
 def resident_megabytes(process_id: int) -> float:

@@ -6,7 +6,6 @@ from the start of the process.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 
 import prometheus_client
@@ -49,11 +48,8 @@ def _run_metrics() -> Iterator[Metric]:
     latency = HistogramMetricFamily("tfrt_run_seconds", "How long runs took.", labels=names)
     for key, counts in list(run_counts.by_signature.items()):
         labels = [label.encode(errors="replace").decode() for label in key]
-        totals = list(itertools.accumulate(counts.buckets))
-        runs.add_metric(labels, totals[-1])
-        latency.add_metric(
-            labels, list(zip([*map(str, run_counts.BOUNDS), "+Inf"], totals, strict=True)), counts.seconds
-        )
+        runs.add_metric(labels, sum(counts.buckets))
+        latency.add_metric(labels, counts.histogram(), counts.seconds)
         for code, count in list(counts.errors.items()):
             errors.add_metric([*labels, code.name], count)
     yield from (runs, errors, latency)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import collections
+import itertools
 import time
 import weakref
 from collections.abc import Callable, Sized
@@ -45,9 +46,15 @@ class RunCounts:
             self.errors[Code.RESOURCE_EXHAUSTED] += 1
             raise from_memory_error(error) from None
         finally:
-            seconds = time.perf_counter() - start
-            self.buckets[bisect.bisect_left(BOUNDS, seconds)] += 1
-            self.seconds += seconds
+            self.add(time.perf_counter() - start)
+
+    def add(self, seconds: float) -> None:
+        self.buckets[bisect.bisect_left(BOUNDS, seconds)] += 1
+        self.seconds += seconds
+
+    def histogram(self) -> list[tuple[str, int]]:
+        """Each bound, with the number of runs that took at most that long."""
+        return list(zip([*map(str, BOUNDS), "+Inf"], itertools.accumulate(self.buckets), strict=True))
 
 
 by_signature: dict[tuple[str, str], RunCounts] = {}

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Iterator
 
 import prometheus_client
 from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 import tfrt.metrics  # noqa: F401  (it registers the runtime's)
 from tfrt.errors import Code
-from tfrt.host.run_counts import BOUNDS
+from tfrt.host.run_counts import BOUNDS, RunCounts
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 UNKNOWN_MODEL = "(unknown)"
 
-_ROUTE = ["model", "protocol", "method"]
-_requests = Counter("tfrt_serving_requests", "Requests that have been answered.", [*_ROUTE, "code"])
-_latency = Histogram("tfrt_serving_request_seconds", "How long requests took.", _ROUTE, buckets=BOUNDS)
 queued = Gauge("tfrt_serving_queued_requests", "Requests that are waiting or running.", ["model"])
 queue_seconds = Histogram("tfrt_serving_queue_seconds", "How long runs waited for a thread.", ["model"], buckets=BOUNDS)
 batch_rows = Histogram("tfrt_serving_batch_rows", "Rows in a batch.", ["model"], buckets=[2**n for n in range(13)])
@@ -26,15 +25,36 @@ load_seconds = Gauge("tfrt_serving_load_seconds", "How long the last version too
 version = Gauge("tfrt_serving_version", "The highest version that is available, or -1.", ["model"])
 
 
-@functools.lru_cache(maxsize=4096)
-def _series(model: str, protocol: str, method: str, code: Code) -> tuple[Counter, Histogram]:
-    return _requests.labels(model, protocol, method, code.name), _latency.labels(model, protocol, method)
+_MOST_ROUTES = 4096
+_by_route: dict[tuple[str, str, str], RunCounts] = {}
 
 
 def count_request(model: str, protocol: str, method: str, code: Code, seconds: float) -> None:
-    requests, latency = _series(model, protocol, method, code)
-    requests.inc()
-    latency.observe(seconds)
+    """In plain numbers, since the client library's locks and searches cost a twentieth of a small request."""
+    route = model, protocol, method
+    if (counts := _by_route.get(route)) is None:
+        route = route if len(_by_route) < _MOST_ROUTES else (UNKNOWN_MODEL, protocol, method)
+        counts = _by_route.setdefault(route, RunCounts(model))
+    counts.add(seconds)
+    if code:
+        counts.errors[code] += 1
+
+
+class _Requests(Collector):
+    def collect(self) -> Iterator[Metric]:
+        names = ["model", "protocol", "method"]
+        answered = CounterMetricFamily(
+            "tfrt_serving_requests", "Requests that have been answered.", labels=[*names, "code"]
+        )
+        latency = HistogramMetricFamily("tfrt_serving_request_seconds", "How long requests took.", labels=names)
+        for route, counts in list(_by_route.items()):
+            latency.add_metric(route, counts.histogram(), counts.seconds)
+            for code, count in {Code.OK: sum(counts.buckets) - sum(counts.errors.values()), **counts.errors}.items():
+                answered.add_metric([*route, code.name], count)
+        return iter((answered, latency))
+
+
+prometheus_client.REGISTRY.register(_Requests())
 
 
 def text() -> bytes:

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -19,10 +19,35 @@ from tfrt.serving.rest import METRICS_PATH, Application
 _IDLE_SECONDS = 620  # longer than load balancers keep a connection, so that it is they who close it
 
 
+class _JoiningTransport:
+    """uvicorn writes a reply's head and body apart, and a second packet costs a tenth of a small request."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head = b""
+
+    def write(self, data: bytes) -> None:
+        head, self._head = self._head, b""
+        if head:
+            self._transport.writelines((head, data))
+        elif data.startswith(b"HTTP/1.1 200 "):  # such a reply of ours always has a body
+            self._head = data
+        else:
+            self._transport.write(data)
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._transport, name)
+        setattr(self, name, value)
+        return value
+
+
 class _Protocol(HttpToolsProtocol):
     """httptools alone would gather headers without end."""
 
     _bytes_without_progress = 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(cast(asyncio.Transport, _JoiningTransport(transport)))
 
     def data_received(self, data: bytes) -> None:
         self._bytes_without_progress += len(data)

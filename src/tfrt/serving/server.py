@@ -23,6 +23,7 @@ from tfrt.serving.settings import ModelSource, Settings
 _log = logging.getLogger("tfrt.serving")
 # While a thread loads a version, the loop waits this long for the GIL after each call of the system.
 _SWITCH_SECONDS = 0.0005
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000  # more than the requests under way hold, which need no collector
 _CLOSING_SECONDS = 2.0
 
 
@@ -137,5 +138,6 @@ def serve(models: ConfigFile | ModelSource, settings: Settings, endpoints: Endpo
     endpoints.access.tls_context()  # a wrong file should not be found only after a long load
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # the modules, which would make each full collection a long pause
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
         runner.run(_Server(models, settings, endpoints).run())

@@ -29,7 +29,11 @@ def _shapes(inputs: Arrays) -> Shapes:
 
 
 def text_bytes(inputs: Arrays) -> int:
-    return sum([sum(map(len, array.flat)) for array in inputs.values() if array.dtype.hasobject])
+    size = 0
+    for array in inputs.values():
+        if array.dtype.hasobject:
+            size += sum(map(len, array.flat))
+    return size
 
 
 class Workers:
@@ -48,14 +52,11 @@ class Workers:
     def run_if_short(self, inputs: Arrays, signature: str) -> Arrays | None:
         key = signature, _shapes(inputs)
         # A run without a form may stop to make one.
-        if (
-            key not in self._short
-            or key[1] not in self._model._runner(signature).forms
-            or text_bytes(inputs) > _MOST_SHORT_TEXT_BYTES
-        ):
+        runner = self._model._runner(signature)
+        if key not in self._short or key[1] not in runner.forms or text_bytes(inputs) > _MOST_SHORT_TEXT_BYTES:
             return None
         start = time.perf_counter()
-        outputs = self._model.run(inputs, signature)
+        outputs = runner.counts.measure(runner.run, inputs, self._model._new_request())
         if time.perf_counter() - start > 4 * _SHORT_SECONDS:
             self._short.discard(key)
         return outputs

@@ -194,12 +194,15 @@ def test_work_is_lazy_and_prefetching_is_bounded():
 
 @pytest.mark.parametrize("stage", ["map", "interleave"])
 def test_as_many_calls_run_at_once_as_were_asked_for(stage):
-    barrier, running, peaks = threading.Barrier(3, timeout=60), set(), []
+    barrier, running, peaks, arrivals = threading.Barrier(3, timeout=60), set(), [], itertools.count()
 
     def meet(n):
         running.add(n)
         peaks.append(len(running))
-        barrier.wait()
+        # Only the first three meet: a later one may be the last that is open, with the consumer waiting for it.
+        if next(arrivals) < 3:
+            barrier.wait()
+        time.sleep(0.02)
         running.remove(n)
         return n
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
 import time
 from typing import TYPE_CHECKING
 
+from tfrt import lazy
 from tfrt.errors import Code, Error
 
 if TYPE_CHECKING:
@@ -61,8 +61,6 @@ __all__ = [
 
 _IMPORTED_AT = time.time()  # the compilation cache distrusts code that has changed since
 
-# Imported on first use, so that the command-line tools and `import tfrt` start quickly.
-_SUBPACKAGES = ("data", "distributed", "extend", "io", "metrics", "raw_ops", "testing")
 _EXPORTS = {
     "backends.device.discovery": ("devices",),
     "backends.device.report": ("device_report",),
@@ -80,18 +78,6 @@ _EXPORTS = {
     "model.program": ("Program", "load_program"),
     "tensors": ("CooTensor",),
 }
-_HOMES = {name: f"tfrt.{module}" for module, names in _EXPORTS.items() for name in names}
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name in _SUBPACKAGES:
-            return importlib.import_module(f"tfrt.{name}")
-        if name not in _HOMES:
-            raise AttributeError(f"module 'tfrt' has no attribute {name!r}")
-        value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
-        return value
-
-
-def __dir__() -> list[str]:
-    return __all__
+    __getattr__, __dir__ = lazy.exports(__name__, _EXPORTS)

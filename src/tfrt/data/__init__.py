@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING
+
+from tfrt import lazy
 
 if TYPE_CHECKING:
     from tfrt.data.dataset import (
@@ -26,13 +27,6 @@ __all__ = [
     "TextLineDataset",
 ]
 
+# The kernel registry imports this package for its kernels, which should not cost the rest of it.
 if not TYPE_CHECKING:
-    # The kernel registry imports this package for its kernels, which should not cost the rest of it.
-    def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise AttributeError(f"module 'tfrt.data' has no attribute {name!r}")
-        value = globals()[name] = getattr(importlib.import_module("tfrt.data.dataset"), name)
-        return value
-
-    def __dir__() -> list[str]:
-        return __all__
+    __getattr__, __dir__ = lazy.exports(__name__, {"data.dataset": __all__, "data.iterator": ("Iterator",)})

@@ -27,16 +27,6 @@ from tfrt.host.context import BLOCKING_THREADS, cpu_count
 from tfrt.io import paths, streams
 from tfrt.io.readers import BlockReader, LineReader, RecordReader
 
-__all__ = [
-    "AUTOTUNE",
-    "INFINITE_CARDINALITY",
-    "UNKNOWN_CARDINALITY",
-    "Dataset",
-    "Iterator",
-    "TFRecordDataset",
-    "TextLineDataset",
-]
-
 AUTOTUNE = -1
 INFINITE_CARDINALITY, UNKNOWN_CARDINALITY = -1, -2
 

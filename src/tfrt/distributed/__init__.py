@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING
+
+from tfrt import lazy
 
 if TYPE_CHECKING:
     from tfrt.distributed.collectives import all_gather, all_reduce, broadcast
@@ -28,19 +29,14 @@ __all__ = [
 ]
 
 # The op registry imports this package for its ops, which should not cost the rest of it.
-_HOMES = {
-    "DeviceAssignment": "device_assignment",
-    "EmbeddingTable": "embedding",
-    "Topology": "topology",
-    **dict.fromkeys(("Cluster", "connect"), "remote.cluster"),
-    **dict.fromkeys(("Pod", "initialize", "replica_id"), "pod"),
-    **dict.fromkeys(("all_gather", "all_reduce", "broadcast"), "collectives"),
+_EXPORTS = {
+    "distributed.collectives": ("all_gather", "all_reduce", "broadcast"),
+    "distributed.device_assignment": ("DeviceAssignment",),
+    "distributed.embedding": ("EmbeddingTable",),
+    "distributed.pod": ("Pod", "initialize", "replica_id"),
+    "distributed.remote.cluster": ("Cluster", "connect"),
+    "distributed.topology": ("Topology",),
 }
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'tfrt.distributed' has no attribute {name!r}")
-        value = globals()[name] = getattr(importlib.import_module(f"tfrt.distributed.{_HOMES[name]}"), name)
-        return value
+    __getattr__, __dir__ = lazy.exports(__name__, _EXPORTS)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from tfrt import lazy
 from tfrt.errors import Code, Error
 from tfrt.host.python_kernels import kernel
 from tfrt.ir import registry
@@ -30,13 +30,12 @@ if TYPE_CHECKING:
     from tfrt.extend.python_ops import register_op
 else:
     # Kernels need no NumPy.
-    _HOMES = {"register_op": "extend.python_ops", "register_compiled_op": "extend.compiled_ops"}
-    _HOMES |= dict.fromkeys(("Driver", "Op", "register_device"), "corert.drivers")
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'tfrt.extend' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"tfrt.{_HOMES[name]}"), name)
+    _EXPORTS = {
+        "corert.drivers": ("Driver", "Op", "register_device"),
+        "extend.compiled_ops": ("register_compiled_op",),
+        "extend.python_ops": ("register_op",),
+    }
+    __getattr__, __dir__ = lazy.exports(__name__, _EXPORTS)
 
 
 def register_kernel(name: str, signature: str) -> Callable[[_F], _F]:

@@ -6,6 +6,7 @@ The data is "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Ka
 CC BY 4.0), as scikit-learn ships it: 1,797 labelled images of 8 x 8 pixels.
 """
 
+import argparse
 import shutil
 from pathlib import Path
 
@@ -16,7 +17,6 @@ from keras import layers
 from PIL import Image
 from sklearn.datasets import load_digits
 
-HERE = Path(__file__).parent
 HELD_OUT = 300
 
 
@@ -31,6 +31,9 @@ def build() -> keras.Model:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--output", type=Path, default=Path(__file__).parent, help="the folder for both files")
+    folder = parser.parse_args().output
     keras.utils.set_random_seed(0)
     digits = load_digits()
     images, labels = np.round(digits.images * 255 / 16).astype(np.uint8)[..., None], digits.target
@@ -44,9 +47,9 @@ def main() -> None:
     archive.track(model)
     spec = tf.TensorSpec((None, 8, 8, 1), tf.float32, "image")
     archive.add_endpoint("serving_default", lambda image: {"probabilities": model(image, training=False)}, [spec])
-    shutil.rmtree(HERE / "model", ignore_errors=True)
-    archive.write_out(str(HERE / "model"), verbose=False)
-    Image.fromarray(images[-HELD_OUT:][labels[-HELD_OUT:] == 7][0, ..., 0]).save(HERE / "seven.png")
+    shutil.rmtree(folder / "model", ignore_errors=True)
+    archive.write_out(str(folder / "model"), verbose=False)
+    Image.fromarray(images[-HELD_OUT:][labels[-HELD_OUT:] == 7][0, ..., 0]).save(folder / "seven.png")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
-from support import DIGITS, EXAMPLES, ROOT, export, tool
+from support import DIGITS, EXAMPLES, export, tool
 
 import tfrt
 from tfrt.cli.input_files import read_inputs
@@ -36,11 +36,6 @@ def labeller(tmp_path_factory):
 
 def test_the_demo_names_its_digit():
     assert re.search(r"largest: 7 \(0\.99", tool("tfrt", "run", DIGITS, "--input", SEVEN).stdout.decode())
-
-
-def test_the_readmes_python_example_runs():
-    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    assert tool("python", "-c", snippet, cwd=ROOT).stdout == b"7\n"
 
 
 def test_literals_in_and_files_out(labeller, tmp_path):

@@ -29,6 +29,13 @@ def convolution(image, filter, stride=1, padding="SAME", fused_ops=("BiasAdd", "
     return case(f"_Fused{name}", *inputs, added, fused_ops=fused_ops, **geometry)
 
 
+def unbounded(*fused_ops):
+    """A convolution of an image with a NaN and two infinities, in windows of their own."""
+    image, filter = f(1, 12, 12, 8), f(3, 3, 8, 8, seed=1)
+    image[0, [1, 5, 9], [1, 5, 9], 0] = np.nan, np.inf, -np.inf
+    return case("_FusedConv2D", image, filter, [f(8)], fused_ops=fused_ops, strides=(1, 1, 1, 1), padding="SAME")
+
+
 def attention(batch, mask, scale=0.35):
     queries, keys, values = f(batch, 5, 3, 8), f(batch, 7, 3, 8, seed=1), f(batch, 7, 3, 4, seed=2)
     return case(
@@ -81,6 +88,9 @@ REQUIRED = [
     convolution((1, 12, 10, 3), (7, 5, 3, 8), stride=2, fused_ops=("Add", "Relu6"), **UNEVEN),
     convolution((1, 9, 8, 8), (3, 2, 8, 4), dilations=(1, 2, 3, 1)),
     convolution((2, 5, 6, 8), (3, 3, 2, 12)),
+    convolution((2, 8, 6, 8), (3, 3, 8, 16), fused_ops=("BiasAdd", "Add")),
+    unbounded("BiasAdd"),
+    unbounded("BiasAdd", "Relu"),
     convolution((2, 8, 7, 5), (3, 3, 5, 1), stride=2, fused_ops=("BiasAdd", "Relu6"), depthwise=True),
     convolution((1, 8, 7, 5), (3, 2, 5, 2), fused_ops=("BiasAdd", "Add", "LeakyRelu"), depthwise=True, **UNEVEN),
 ]  # fmt: skip

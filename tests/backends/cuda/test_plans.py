@@ -1,7 +1,9 @@
-"""What can be checked of the CUDA backend without a GPU. Nothing here runs on one, or calls cuBLAS or cuDNN."""
+"""What can be checked of the CUDA backend without a GPU. Nothing here runs on one."""
 
 import ctypes
+import functools
 import importlib.util
+import json
 import os
 import re
 import shutil
@@ -15,8 +17,8 @@ from cuda_cases import compile_with_nvrtc, offer, planned_cases, translation_uni
 from numpy.lib.stride_tricks import as_strided
 
 import tfrt
-from tfrt.backends.cuda import blas, libraries, nvrtc, planning
-from tfrt.backends.cuda.plan import Kernel, Product
+from tfrt.backends.cuda import blas, cudnn, libraries, nvrtc, planning
+from tfrt.backends.cuda.plan import Convolution, Kernel, Product
 from tfrt.corert.drivers import Declined, Operand
 
 GUARD = 256  # bytes on each side of a buffer. They are NaNs, so that reading them shows too.
@@ -83,8 +85,7 @@ def convolve(step, memories):
         total += np.einsum("nhwgc,gkc->nhwgk", window.reshape(*window.shape[:3], -1, depth), weights).reshape(
             total.shape
         )
-    total += sum(added)
-    result[...] = np.maximum(total, 0) if step.has_relu else total
+    result[...] = total + sum(added)
 
 
 def test_every_plan_worked_through_on_the_host_gives_the_answer_of_numpy(run_as_host_code):
@@ -121,6 +122,11 @@ def test_a_gpu_newer_than_nvrtc_gets_ptx(kernels):
     assert b".entry run0" in compile_with_nvrtc(list(kernels)[:1], 990)
 
 
+def test_denormals_count_as_zero_as_on_the_cpu():
+    ptx = compile_with_nvrtc(["__global__ void run(float* x) { x[0] = x[1] > 0 ? x[2] * x[3] : 1; }"], 990)
+    assert b"mul.rn.ftz.f32" in ptx and re.search(rb"setp\.\w+\.ftz\.f32", ptx)
+
+
 def test_a_compile_error_has_the_log():
     with pytest.raises(tfrt.Error, match='"missing" is undefined'):
         compile_with_nvrtc(["__global__ void run() { missing(); }"], 90)
@@ -154,6 +160,30 @@ def test_cudnns_front_end_finds_the_runtime_that_pip_installed():
     loaded = "ctypes.CDLL('libcudart.so.13', os.RTLD_NOLOAD)"  # whether or not the system has a copy too
     script = f"import ctypes, os; from tfrt.backends.cuda import cudnn; cudnn.front_end(); {loaded}"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+# What cuDNN asks of a GPU, roughly as an A100 answers.
+A100 = {
+    "deviceName": "A100", "deviceVer": 800, "driverVer": 13000, "cudaDeviceId": 0, "pciDeviceId": 0, "isTccDriver": 0,
+    "multiProcessorCount": 108, "warpSize": 32, "maxGridSize": [2**31 - 1, 65535, 65535],
+    "maxBlockSize": [1024, 1024, 64], "maxThreadsPerBlock": 1024, "maxThreadsPerSM": 2048, "maxCtasPerSM": 32,
+    "regsPerBlock": 65536, "maxRegistersPerSM": 65536, "maxSharedMemoryPerBlock": 49152,
+    "maxSharedMemoryPerBlockOptin": 166912, "reservedSharedMemoryPerBlock": 1024, "oversizedSharedMemoryPerBlock": 0,
+    "totalGlobalMem": 40 << 30, "l2CacheSize": 40 << 20, "memoryBusWidth": 5120, "smClockRateKHz": 1410000,
+    "memClockRateKHz": 1215000, "supportCoopLaunch": 1,
+}  # fmt: skip
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("cudnn"), reason="it needs the cuda extra")
+def test_cudnn_builds_an_engine_for_every_convolution(monkeypatch):
+    """For a GPU that is only described to it. A graph that it refused would be hidden by the plan without cuDNN."""
+    library = cudnn.front_end()
+    described = {"device_property": library.create_device_properties(json.dumps(A100)), "sm_version": 80}
+    monkeypatch.setattr(library, "pygraph", functools.partial(library.pygraph, **described))
+    monkeypatch.setattr(library, "create_handle", lambda: None)
+    steps, handle = set(steps_of(Convolution)), cudnn.Cudnn()
+    assert {len(step.tensors) for step in steps} == {3, 4, 5}
+    assert [step for step in steps if not any(handle.engines(step))] == []
 
 
 def test_an_absent_library_is_named_with_the_extra():

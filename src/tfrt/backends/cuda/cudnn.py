@@ -15,13 +15,15 @@ from tfrt.errors import Code, Error
 _CHANNELS_SECOND = (0, 3, 1, 2)  # cuDNN names axes in this order, and learns the layout from the strides
 _MOST_ENGINES = 3
 _MOST_WORKSPACE = 256 << 20
-# Tensor cores round float32 to TF32. The others would give answers that are less exact, or that vary.
+# Tensor cores round float32 to TF32. The others give answers that vary, are less exact, or have NaN for an infinity.
 _UNWANTED = (
     "TENSOR_CORE",
     "DOWN_CONVERT_INPUTS",
     "REDUCED_PRECISION_REDUCTION",
     "NONDETERMINISTIC",
     "FFT",
+    "WINOGRAD",
+    "WINOGRAD_TILE_4x4",
     "WINOGRAD_TILE_6x6",
     "WINOGRAD_TILE_13x13",
 )
@@ -55,8 +57,6 @@ def describe(step: Convolution, handle: Any = None) -> tuple[Any, list[Any]]:
     )
     for term in added:
         value = graph.add(a=value, b=term)
-    if step.has_relu:
-        value = graph.relu(input=value)
     value.set_output(True).set_data_type(floats).set_dim(list(result.shape)).set_stride(list(result.strides))
     return graph, [*tensors, value]
 

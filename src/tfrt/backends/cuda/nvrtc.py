@@ -46,6 +46,7 @@ def compile_source(source: str, architecture: int) -> bytes:
     target = f"compute_{max(n for n in known if n < architecture)}" if is_newer else f"sm_{architecture}"
     # Every pass over a row must round alike, or a large logit less the row's maximum would not be zero.
     options = [f"--gpu-architecture={target}".encode(), b"--std=c++17", b"--fmad=false"]
+    options.append(b"--ftz=true")  # as in TensorFlow, denormals count as zero
     call("nvrtcCreateProgram", byref(program := c_void_p()), source.encode(), b"kernel.cu", 0, None, None)
     try:
         try:

@@ -69,7 +69,6 @@ class Convolution(NamedTuple):
     """One for cuDNN. The tensors are the image, the filter, those that are added, and the result, all channels last."""
 
     axes: tuple[Axis, Axis]
-    has_relu: bool
     tensors: tuple[Tensor, ...]
 
 

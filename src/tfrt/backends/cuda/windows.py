@@ -102,12 +102,11 @@ def _with_cudnn(
 ) -> None:
     axes, (image, _, *added) = _filter_axes(plan, **rest), plan.inputs
     if is_fused:
-        plan.op.require(added and set(fused_ops) <= {"BiasAdd", "Add", "Relu"}, "cuDNN does not fuse these ops")
+        # Not even ReLU: cuDNN's clips an infinity to the largest float, and its fast engines need not keep a NaN.
+        plan.op.require(added and len(added) == len(fused_ops), "cuDNN is given no activation")
     # cuDNN's engines know the residual before the bias.
     terms = [tensor.reshaped((1, 1, 1, *tensor.shape)[-4:]) for tensor in reversed(added)] * is_fused
-    plan.steps.append(
-        Convolution(axes, is_fused and "Relu" in fused_ops, (image, _filter(plan), *terms, *plan.outputs))
-    )
+    plan.steps.append(Convolution(axes, (image, _filter(plan), *terms, *plan.outputs)))
     if not is_fused:
         add_epilogue(plan, fused_ops, leakyrelu_alpha)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from cuda_on_host import translation_unit
 from op_cases import EDGES, case, flat, i, rows_of
 from support import randoms as f
 
@@ -145,11 +146,6 @@ def planned_cases():
             except Declined:
                 continue
     return found
-
-
-def translation_unit(sources):
-    """Compilers start slowly, so many kernels go in one file, as run0, run1 and so on."""
-    return "".join(text.replace(" run(", f" run{number}(") for number, text in enumerate(sources))
 
 
 def compile_with_nvrtc(sources, architecture):

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -174,6 +175,52 @@ def test_running_out_of_memory_leaves_the_device_usable(monkeypatch):
         assert not tfrt.constant(np.zeros(size << 20, np.uint8), device=NAME).numpy().any()
 
 
+def test_a_function_that_fits_runs_even_if_a_replay_would_not():
+    @tfrt.extend.register_device("small")
+    class Small(Threaded):
+        def allocate(self, size):
+            if size > self.room:
+                raise MemoryError
+            self.room -= size
+            weakref.finalize(buffer := np.empty(size, np.uint8), lambda: setattr(self, "room", self.room + size))
+            return buffer
+
+        room = 7 << 19  # the input, what is between the ops, and the result; a replay needs two more
+
+    values = RANDOM.standard_normal(1 << 18, np.float32)
+    x, function = tfrt.constant(values, device="small"), tfrt.function(lambda x: ops.Tanh(x=ops.Relu(features=x)))
+    for _ in range(4):
+        close(function(x), np.tanh(values.clip(0)))
+
+
+def test_a_driver_may_lack_pinned_memory_want_the_pools_memory_and_name_its_attributes_freely():
+    buffers = weakref.WeakValueDictionary()
+
+    @tfrt.extend.register_device("needy")
+    class Needy(Threaded):
+        def __init__(self, ordinal):
+            self._ops = None
+
+        def allocate(self, size):
+            buffers[size] = buffer = np.empty(size, np.uint8)
+            return buffer
+
+        def allocate_host(self, size):
+            raise MemoryError
+
+    @Needy.op("Abs")
+    def prepare(driver, op):
+        if 1 << 20 in buffers:
+            raise MemoryError
+        return lambda stream, inputs, outputs: driver.copy(stream, outputs[0], inputs[0], op.inputs[0].nbytes)
+
+    tfrt.constant(np.zeros(1 << 20, np.uint8), device="needy").numpy()
+    assert 1 << 20 in buffers
+    with tfrt.device_report() as report:
+        close(ops.Abs(x=tfrt.constant(X * X, device="needy")), X * X)
+    assert report.ops == {"Abs": 1}
+
+
 @pytest.mark.parametrize("op", [ops.Sin, ops.Cos, ops.Tan])
 def test_a_makers_failure_is_an_error_of_what_depends_on_it(op):
     x = tfrt.constant(X, device=NAME)
@@ -291,6 +338,14 @@ def test_tensors_are_shared_through_dlpack_and_outlive_the_pool():
     imported = tfrt.from_dlpack(exported)
     assert imported.device == "sharing:0" and imported.__dlpack_device__() == (12, 0)
     close(imported + others[0], X @ W + W)
+
+    class Withheld(Shared):
+        def __dlpack__(self, **_):
+            raise BufferError("it needs a gradient")
+
+    with pytest.raises(tfrt.Error, match="Withheld cannot be shared with sharing:0: it needs a gradient") as caught:
+        tfrt.from_dlpack(Withheld())
+    assert caught.value.code == tfrt.Code.INVALID_ARGUMENT
 
 
 def test_the_command_lists_devices_and_reports_fallbacks(tmp_path, saved):

@@ -13,7 +13,7 @@ from support import ROOT, assert_same, randoms, tool
 
 import tfrt
 from tfrt import raw_ops as ops
-from tfrt.backends.cuda import nccl, nvrtc
+from tfrt.backends.cuda import nccl, nvrtc, sums
 from tfrt.distributed import initialize, replica_id
 
 DTYPES = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64, np.int32, np.uint32]
@@ -96,8 +96,8 @@ def test_the_casts_compile():
         nvrtc.library()
     except tfrt.Error as error:
         pytest.skip(str(error))
-    image = nvrtc.compile_source(nccl.CASTS, 80)
-    assert all(f"{way}_{name}".encode() in image for way in ("from", "to") for name in ("float16", "bfloat16"))
+    image = nvrtc.compile_source(sums.CASTS, 80)
+    assert all(name.encode() in image for name in sums.CAST_NAMES)
 
 
 def test_the_calls_agree_with_nccls_header():
@@ -107,7 +107,7 @@ def test_the_calls_agree_with_nccls_header():
         )
     except importlib.metadata.PackageNotFoundError:
         pytest.skip("NCCL is not installed")
-    types = {"size_t": ctypes.c_size_t, "ncclUniqueId": nccl.UniqueId}
+    types = {"size_t": ctypes.c_size_t, "unsigned int": ctypes.c_uint, "ncclUniqueId": nccl.UniqueId}
     types |= dict.fromkeys(("int", "ncclDataType_t", "ncclRedOp_t"), ctypes.c_int)
     for name, ours in nccl.SIGNATURES.items():
         parameters = filter(None, re.search(rf"ncclResult_t +{name}\(([^)]*)\);", header)[1].split(","))
@@ -116,6 +116,10 @@ def test_the_calls_agree_with_nccls_header():
         {f"nccl{name.capitalize()}": n for name, n in nccl.DATA_TYPES.items()} | nccl.REDUCTIONS
     ).items():
         assert re.search(rf"\b{name} += {code},", header), name
+    assert re.search(rf"ncclInProgress += +{nccl.IN_PROGRESS},", header)
+    config = re.search(r"struct ncclConfig_v\d+ {(.*?)}", header, re.DOTALL)[1]
+    fields = [(name, types[kind]) for kind, name in re.findall(r"(size_t|unsigned int|int) (\w+);", config)]
+    assert tuple(fields[:4]) == nccl.Config._fields_
     assert f"#define NCCL_UNIQUE_ID_BYTES {ctypes.sizeof(nccl.UniqueId)}\n" in header
 
 
@@ -152,3 +156,38 @@ def test_an_empty_tensor_takes_part_in_the_checks(tmp_path):
     """)
     output = tool("python", tmp_path / "script.py", env=os.environ | {"PYTHONPATH": str(ROOT / "tests")}).stdout
     assert output.decode().splitlines() == ["[[1.0, 1.0], []]", "INVALID_ARGUMENT"]
+
+
+@pytest.mark.parametrize("fault", ["its input", "its memory"])
+def test_a_replica_that_fails_alone_gives_the_others_an_error_and_no_sum(fault):
+    script = f"""if True:
+        import numpy as np, tfrt, threaded_device
+        pod, outcomes = tfrt.distributed.initialize(cores_per_host=2, collective_timeout=20), {{}}
+
+        @tfrt.extend.register_device("full")
+        class Full(threaded_device.Threaded):
+            def __init__(self, ordinal):
+                self.buffers = iter(range(1 if ordinal and {fault!r} == "its memory" else 9))
+
+            def allocate(self, size):
+                if next(self.buffers, None) is None:
+                    raise MemoryError
+                return super().allocate(size)
+
+        def step():
+            me = tfrt.distributed.replica_id()
+            x = tfrt.constant(np.ones(20, np.float32), device=f"full:{{me}}")
+            x = tfrt.raw_ops.Tan(x=x) if me and {fault!r} == "its input" else x
+            try:
+                outcomes[me] = tfrt.raw_ops.CrossReplicaSum(input=x, group_assignment=[[0, 1]]).numpy()
+            except tfrt.Error as error:
+                outcomes[me] = error.code.name
+                raise
+
+        try:
+            pod.run(step)
+        except tfrt.Error:
+            print(outcomes[0], outcomes[1])
+    """
+    output = tool("python", "-c", script, cwd=ROOT / "tests").stdout.decode()
+    assert output.split() == ["ABORTED", "INTERNAL" if fault == "its input" else "RESOURCE_EXHAUSTED"]

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from real_devices import require
 from support import assert_same, program, randoms, tool
+from threaded_device import Threaded
 
 import tfrt
 from tfrt import dtypes
@@ -123,7 +124,7 @@ def test_a_missing_gpu_is_explained():
         "tfrt", "run", TOUR, "--signature", "two_streams", check=False, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     )
     assert done.returncode == 1
-    assert re.search(rb"gpu.mlir:5:.*(CUDA finds no GPU|tfrt\[cuda\])", done.stderr, re.DOTALL)
+    assert re.search(rb"gpu.mlir:5:.*(CUDA finds no GPU|\.\[cuda\])", done.stderr, re.DOTALL)
 
 
 def test_an_absent_device_is_named(platform):
@@ -149,6 +150,18 @@ def test_a_stream_waits_for_another(queue, platform, by_event):
     run("event.record", event, queue.stream)
     run("event.synchronize", event) if by_event else run("stream.wait", other.stream, event)
     np.testing.assert_array_equal(other.get(target, data), data)
+
+
+@pytest.mark.parametrize("is_through_another_stream", [False, True])
+def test_a_failure_that_the_driver_reports_once_is_not_lost(monkeypatch, is_through_another_stream):
+    queue, other = Queue("THREADED"), Queue("THREADED")
+    monkeypatch.setattr(Threaded, "upload", lambda self, stream, *_: stream.put(lambda: 1 / 0))
+    queue.put(np.ones(4))
+    run("event.record", event := run("event.create", queue.context), queue.stream)
+    run("stream.wait", other.stream, event)
+    for _ in range(2):
+        with pytest.raises(tfrt.Error, match="ZeroDivisionError"):
+            run("stream.synchronize", (other if is_through_another_stream else queue).stream)
 
 
 def test_memory_outlives_the_work_that_uses_it(queue):
@@ -397,4 +410,4 @@ def test_collectives_check_their_buffers_as_they_queue(queue):
             run(f"ccl.{name}", handle, *items)
     assert not handle.value.queued
     run("ccl.all_gather", handle, second, whole, "ncclInt32")
-    assert [(call.function, call.arguments[2]) for call in handle.value.queued] == [("ncclAllGather", 2)]
+    assert [(call.function, call.arguments[2]) for call, _ in handle.value.queued] == [("ncclAllGather", 2)]

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-from tfrt.backends.device.hardware import Hardware
+from tfrt.backends.device.hardware import Hardware, preparers
 from tfrt.backends.device.local import LocalDevice
 from tfrt.conformance import driver_checks, op_checks, runtime_checks
 from tfrt.conformance.bench import Bench
@@ -41,7 +41,7 @@ def _checks(device: LocalDevice) -> dict[str, _Check]:
     def named(group: str, checks: tuple[Callable[..., None], ...]) -> dict[str, Callable[..., str | None]]:
         return {f"{group}: {check.__name__.replace('_', ' ')}": check for check in checks}
 
-    cases = cases_by_op(sorted(device.hardware.driver._ops))
+    cases = cases_by_op(sorted(preparers(device.hardware.driver)))
     direct = named("driver", driver_checks.REQUIRED)
     direct |= {f"op: {name}": functools.partial(op_checks.check_op, name, found) for name, found in cases.items()}
     direct |= named("optional", driver_checks.OPTIONAL)

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cuda_cases import compile_with_nvrtc, offer, planned_cases, translation_unit
-from numpy.lib.stride_tricks import as_strided
+from cuda_cases import compile_with_nvrtc, offer, planned_cases
+from cuda_on_host import compile_for_host, convolve, multiply
 
 import tfrt
 from tfrt.backends.cuda import blas, cudnn, libraries, nvrtc, planning
@@ -35,57 +35,9 @@ def kernels():
 
 @pytest.fixture(scope="module")
 def run_as_host_code(kernels, tmp_path_factory):
-    if not (compiler := shutil.which("c++")) or sys.platform != "linux":
+    if not shutil.which("c++") or sys.platform != "linux":
         pytest.skip("it needs Linux and a C++ compiler")
-    text = translation_unit(kernels)
-    for number, source in enumerate(kernels):
-        types = re.findall(r"([\w ]+\*) p\d+[,)]", source.partition("\n")[0])
-        arguments = ", ".join(f"({each})arguments[{index}]" for index, each in enumerate(types))
-        text += f'extern "C" void thread{number}() {{ run{number}({arguments}); }}\n'
-    path, header = tmp_path_factory.mktemp("kernels") / "kernels.so", Path(__file__).with_name("on_host.h")
-    command = [compiler, "-shared", "-fPIC", "-w", "-include", header, "-o", path, "-x", "c++", "-"]
-    subprocess.run(command, input=text.encode(), check=True)
-    library, numbers = ctypes.CDLL(path), {source: number for number, source in enumerate(kernels)}
-
-    def run(kernel, addresses):
-        (ctypes.c_void_p * len(addresses)).in_dll(library, "arguments")[:] = addresses
-        library.launch(
-            library[f"thread{numbers[kernel.source]}"], kernel.blocks, kernel.threads, "__shfl" in kernel.source
-        )
-
-    return run
-
-
-def multiply(product, memories):
-    """The definition of a strided, batched GEMM, with its rule for leading dimensions."""
-    (m, n, k), views = product.sizes, []
-    for matrix, memory, shape in zip(product.matrices, memories, [(m, k), (k, n), (m, n)], strict=True):
-        rows, columns = shape[::-1] if matrix.transposed else shape
-        assert matrix.leading >= rows
-        strides = 4 * matrix.stride, 4, 4 * matrix.leading
-        stored = as_strided(memory[:4].view(np.float32), (product.batch, rows, columns), strides)
-        views.append(stored.mT if matrix.transposed else stored)
-    assert not product.matrices[2].transposed
-    views[2][...] = views[0] @ views[1]
-
-
-def convolve(step, memories):
-    """The definition of cross-correlation, on the shapes, strides and padding that cuDNN is given."""
-    image, filter, *added, result = (
-        as_strided(memory[:4].view(np.float32), tensor.shape, [4 * stride for stride in tensor.strides])
-        for tensor, memory in zip(step.tensors, memories, strict=True)
-    )
-    padded = np.pad(image, [(0, 0), *((axis.before, axis.after) for axis in step.axes), (0, 0)])
-    for axis, size, output in zip(step.axes, padded.shape[1:], result.shape[1:], strict=False):
-        assert output == (size - (axis.taps - 1) * axis.dilation - 1) // axis.stride + 1
-    total, depth = np.zeros(result.shape), filter.shape[3]
-    for y, x in np.ndindex(filter.shape[1:3]):
-        window = padded[:, step.axes[0].positions(y), step.axes[1].positions(x)]
-        weights = filter[:, y, x].reshape(image.shape[3] // depth, -1, depth)
-        total += np.einsum("nhwgc,gkc->nhwgk", window.reshape(*window.shape[:3], -1, depth), weights).reshape(
-            total.shape
-        )
-    result[...] = total + sum(added)
+    return compile_for_host(kernels, tmp_path_factory.mktemp("kernels"))
 
 
 def test_every_plan_worked_through_on_the_host_gives_the_answer_of_numpy(run_as_host_code):
@@ -99,7 +51,9 @@ def test_every_plan_worked_through_on_the_host_gives_the_answer_of_numpy(run_as_
             for step in plan.steps:
                 memories = [buffers[tensor.buffer][tensor.offset :] for tensor in step.tensors]
                 if isinstance(step, Kernel):
-                    run_as_host_code(step, [memory.ctypes.data for memory in memories])
+                    run_as_host_code(
+                        step.source, step.blocks, step.threads, [memory.ctypes.data for memory in memories]
+                    )
                 else:
                     with np.errstate(all="ignore"):
                         (multiply if isinstance(step, Product) else convolve)(step, memories)
@@ -187,14 +141,14 @@ def test_cudnn_builds_an_engine_for_every_convolution(monkeypatch):
 
 
 def test_an_absent_library_is_named_with_the_extra():
-    with pytest.raises(tfrt.Error, match=r"needs no_such_module.*pip install 'tfrt\[cuda\]'") as raised:
+    with pytest.raises(tfrt.Error, match=r'needs no_such_module.*pip install "\.\[cuda\]"') as raised:
         libraries.module("no_such_module")
     assert raised.value.code.name == "UNAVAILABLE"
 
 
 @pytest.mark.parametrize(
     ("prelude", "advice"),
-    [("sys.modules['cupy'] = None", r"pip install 'tfrt\[cuda\]'"), ("", "NVIDIA's driver|CUDA_VISIBLE_DEVICES|pip")],
+    [("sys.modules['cupy'] = None", r'pip install "\.\[cuda\]"'), ("", "NVIDIA's driver|CUDA_VISIBLE_DEVICES|pip")],
     ids=["no extra", "no GPU"],
 )
 def test_asking_for_an_absent_gpu_says_what_to_do(prelude, advice):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import weakref
 from ctypes import byref, c_float, c_int, c_longlong, c_size_t, c_void_p
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from tfrt.backends.cuda.context import Context, Stream
 from tfrt.backends.cuda.libraries import Library
+from tfrt.errors import Error
 
 # A cudaDataType, cublasComputeType_t and cublasGemmAlgo_t. COMPUTE_32F never rounds to TF32 in the default math mode.
 _R_32F, _COMPUTE_32F, _DEFAULT_ALGORITHM = 0, 68, -1
@@ -35,6 +37,12 @@ def library() -> Library:
     return Library("cublas", SIGNATURES, "cublasGetStatusString", out_of_memory=3)
 
 
+def _destroy(context: Context, handle: c_void_p) -> None:
+    """A finaliser runs on any thread, whose current GPU may be another, or in a forked child."""
+    with contextlib.suppress(Error), context.current():
+        library()("cublasDestroy_v2", handle)
+
+
 class Matrix(NamedTuple):
     """Column-major, as cuBLAS has it. Distances are in elements."""
 
@@ -53,7 +61,7 @@ class Blas:
         self._handle = c_void_p()
         with context.current():
             library()("cublasCreate_v2", byref(self._handle))
-        weakref.finalize(self, library(), "cublasDestroy_v2", self._handle).atexit = False
+        weakref.finalize(self, _destroy, context, self._handle).atexit = False
         # In this order: setting the stream forgets the workspace.
         self.call("cublasSetStream_v2", stream.ptr)
         self.call("cublasSetWorkspace_v2", self._workspace.ptr, _WORKSPACE)

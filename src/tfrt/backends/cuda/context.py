@@ -8,8 +8,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from concurrent.futures import Future
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,6 +24,19 @@ Event: TypeAlias = Any  # .record(stream), .done, .synchronize()
 Memory: TypeAlias = Any  # .ptr; dropping it frees it
 Module: TypeAlias = Any  # .get_function(name), .get_global_var(name) -> address
 Graph: TypeAlias = Any  # .launch(stream)
+_OLDEST_ARCHITECTURE = 75  # for CUDA 13's libraries, though its driver serves older GPUs
+
+
+class Mark(NamedTuple):
+    """An event, with the outcomes of the work since the last one whose failures CUDA does not report."""
+
+    event: Event
+    outcomes: Sequence[Future[None]]
+
+    def synchronize(self) -> None:
+        self.event.synchronize()
+        for outcome in self.outcomes:
+            outcome.result()
 
 
 class Context:
@@ -31,16 +46,24 @@ class Context:
         self.ordinal = ordinal
         self._cuda = libraries.cupy().cuda
         self._process = os.getpid()
+        self._expected: dict[int, list[Future[None]]] = {}  # by stream
+        self._lock = threading.Lock()
         self.pool = self._cuda.MemoryPool()
         with self.current():
             properties = self._cuda.runtime.getDeviceProperties(ordinal)
         self.architecture: int = 10 * properties["major"] + properties["minor"]
+        if self.architecture < _OLDEST_ARCHITECTURE:
+            rule = f"the compute capability must be {_OLDEST_ARCHITECTURE / 10} or later"
+            raise Error(f"{rule}, but is {self.architecture / 10}", Code.FAILED_PRECONDITION)
+
+    def require_own(self) -> None:
+        if os.getpid() != self._process:
+            raise Error("a GPU cannot be used in a forked child; start it with spawn", Code.FAILED_PRECONDITION)
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
         """Makes this the thread's GPU for a while, and turns CuPy's exceptions into errors."""
-        if os.getpid() != self._process:
-            raise Error("a GPU cannot be used in a forked child; start it with spawn", Code.FAILED_PRECONDITION)
+        self.require_own()
         runtime = self._cuda.runtime
         try:
             previous = runtime.getDevice()
@@ -65,6 +88,16 @@ class Context:
     def event(self) -> Event:
         with self.current():
             return self._cuda.Event(disable_timing=True)
+
+    def expect(self, stream: Stream, outcome: Future[None]) -> None:
+        """Has the stream's next mark wait for this too, and raise its error."""
+        with self._lock:
+            self._expected.setdefault(stream.ptr, []).append(outcome)
+
+    def mark(self, stream: Stream) -> Mark:
+        with self.current(), self._lock:
+            (event := self.event()).record(stream)
+            return Mark(event, self._expected.pop(stream.ptr, ()))
 
     def allocate(self, size: int, stream: Stream) -> Memory:
         """Aligned to 256 bytes. Once dropped it is given out again at once, but only for the same stream."""

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
-from tfrt.backends.cuda import libraries, nccl, planning
+from tfrt.backends.cuda import libraries, planning, sums
 from tfrt.backends.cuda.context import context_of
 from tfrt.backends.cuda.launcher import Launcher
 from tfrt.corert.drivers import AllReduce, Buffer, Driver, Event, Launch, Op, Share, Stream, register_device
 from tfrt.corert.meta import Array, Ints
 from tfrt.errors import Error
+from tfrt.host.cores import current_core
 
 _DLPACK_CUDA = 2
 _ALIGNMENT = 16  # cuDNN relies on it
@@ -56,12 +59,10 @@ class CudaDriver(Driver):
         return self._context.stream()
 
     def record(self, stream: Stream) -> Event:
-        event = self._context.event()
-        event.record(stream)
-        return event
+        return self._context.mark(stream)
 
     def wait(self, stream: Stream, event: Event) -> None:
-        stream.wait_event(event)
+        stream.wait_event(event.event)
 
     def synchronize(self, event: Event) -> None:
         event.synchronize()
@@ -75,10 +76,14 @@ class CudaDriver(Driver):
     def copy(self, stream: Stream, target: Buffer, source: Buffer, size: int) -> None:
         self._context.copy(target.ptr, source.ptr, size, stream)
 
-    def capture(self, stream: Stream, enqueue: Callable[[], None]) -> Callable[[Stream], object]:
-        self.launcher.blas(stream)  # making a handle is not for a stream that is being captured
-        replay: Callable[[Stream], object] = self._context.capture(stream, enqueue).launch
-        return replay
+    def capture(self, stream: Stream, enqueue: Callable[[], None]) -> Callable[[Stream], object] | None:
+        # Any thread that synchronises the whole GPU spoils a capture, as another library's may. The launches then run
+        # directly, which shows a failure that is really theirs.
+        with contextlib.suppress(Error):
+            self.launcher.blas(stream)  # making a handle is not for a stream that is being captured
+            replay: Callable[[Stream], object] = self._context.capture(stream, enqueue).launch
+            return replay
+        return None
 
     def dlpack_device(self) -> tuple[int, int]:
         return _DLPACK_CUDA, self._context.ordinal
@@ -88,7 +93,7 @@ class CudaDriver(Driver):
 
     def from_dlpack(self, stream: Stream, tensor: Any) -> tuple[Buffer, np.dtype[Any], Ints]:
         # As a producer, CuPy takes its current stream for the tensor's, and below that is ours.
-        stream.wait_event(self.record(self._cupy.cuda.get_current_stream()))
+        self.wait(stream, self.record(self._cupy.cuda.get_current_stream()))
         # CuPy names its current stream to the producer, which makes that stream wait for the tensor.
         with stream:
             array = shared = self._cupy.from_dlpack(tensor)
@@ -100,7 +105,8 @@ class CudaDriver(Driver):
         return array.data, array.dtype, array.shape
 
     def join_group(self, rank: int, size: int, share: Share) -> AllReduce | None:
-        return nccl.join_group(self._context, rank, size, share)
+        timeout = core.chips.options.timeout if (core := current_core()) else math.inf
+        return sums.join_group(self._context, rank, size, share, timeout)
 
 
 @CudaDriver.op(*planning.OP_NAMES)

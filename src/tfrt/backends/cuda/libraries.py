@@ -10,10 +10,16 @@ from typing import Any
 
 from tfrt.errors import Code, Error
 
-_INSTALL = "install it with: pip install 'tfrt[cuda]'"
+_INSTALL = 'in a clone of tfrt, run: pip install ".[cuda]"'
 # The runtime and the driver share these numbers.
-OUT_OF_MEMORY, _NO_DEVICE = 2, 100
+OUT_OF_MEMORY = 2
 _CODES = {1: Code.INVALID_ARGUMENT, OUT_OF_MEMORY: Code.RESOURCE_EXHAUSTED, 500: Code.NOT_FOUND}
+# After these, every call fails until the process ends: a bad address or instruction, a watchdog, faulty memory.
+_STICKY = {214, 700, 702, 710, 714, 715, 716, 717, 718, 719}
+_ADVICE = {
+    3: "if this process was forked from one that had used CUDA, start it by spawning",
+    **dict.fromkeys((34, 35), "install NVIDIA's driver, version 580 or later"),
+}
 
 
 @functools.cache
@@ -36,9 +42,7 @@ def device_count() -> int:
     try:
         return int(runtime.getDeviceCount())
     except runtime.CUDARuntimeError as error:
-        advice = "install NVIDIA's driver, version 580 or later"
-        if error.status == _NO_DEVICE:
-            advice = "check nvidia-smi and CUDA_VISIBLE_DEVICES"
+        advice = _ADVICE.get(error.status, "check nvidia-smi and CUDA_VISIBLE_DEVICES")
         raise Error(f"CUDA finds no GPU ({error}); {advice}", Code.UNAVAILABLE) from None
 
 
@@ -48,7 +52,8 @@ def as_error(exception: BaseException) -> Error | None:
     if isinstance(exception, cuda.memory.OutOfMemoryError):
         return Error(f"the GPU is out of memory: {exception}", Code.RESOURCE_EXHAUSTED)
     if isinstance(exception, cuda.runtime.CUDARuntimeError | cuda.driver.CUDADriverError):
-        return Error(f"CUDA failed: {exception}", _CODES.get(exception.status, Code.INTERNAL))
+        advice = "; this process cannot use the GPU again" * (exception.status in _STICKY)
+        return Error(f"CUDA failed: {exception}{advice}", _CODES.get(exception.status, Code.INTERNAL))
     return None
 
 
@@ -61,11 +66,18 @@ def load(name: str) -> ctypes.CDLL:
 
 
 class Library:
-    """A C library whose functions return a status, which is zero for success."""
+    """A C library whose functions return a status, which is zero or `in_progress` for success."""
 
-    def __init__(self, name: str, signatures: Mapping[str, Sequence[Any]], describer: str, out_of_memory: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        signatures: Mapping[str, Sequence[Any]],
+        describer: str,
+        out_of_memory: int | None = None,
+        in_progress: int | None = None,
+    ) -> None:
         library = load(name)
-        self._out_of_memory = out_of_memory
+        self._out_of_memory, self._in_progress = out_of_memory, in_progress
         self._describe = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_int)((describer, library))
         self._functions = {
             function: ctypes.CFUNCTYPE(ctypes.c_int, *types)((function, library))
@@ -73,6 +85,9 @@ class Library:
         }
 
     def __call__(self, function: str, *arguments: Any) -> None:
-        if status := self._functions[function](*arguments):
+        self.check(function, self._functions[function](*arguments))
+
+    def check(self, what: str, status: int) -> None:
+        if status not in (0, self._in_progress):
             code = Code.RESOURCE_EXHAUSTED if status == self._out_of_memory else Code.INTERNAL
-            raise Error(f"{function} failed: {self._describe(status).decode()}", code)
+            raise Error(f"{what} failed: {self._describe(status).decode()}", code)

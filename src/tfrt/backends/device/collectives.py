@@ -72,6 +72,9 @@ class Groups:
             raise Declined(NO_ALL_REDUCE)
         source = tensor if isinstance(tensor, LocalTensor) else device.put(tensor)
         meta = Meta(source.meta().dtype, source.shape)
+        # What can fail on one replica alone comes before they meet, or the others would wait for it or add rubbish.
+        source.work.wait(request)
+        target = hardware.reserve(meta.size * meta.dtype.size)
         # A mismatch or a missing replica is an error here, and would hang a device.
         _host_sum(np.zeros((0, *meta.shape), meta.dtype.numpy), assignment)
         if self._joined.get(core.replica_id, (None,))[0] is not core:
@@ -84,7 +87,7 @@ class Groups:
         results: list[Any] = []
 
         def enqueue(work: Work) -> None:
-            target = hardware.take(work, meta.size * meta.dtype.size)
+            work.held.append(target)
             if meta.size:
                 all_reduce(work.stream.handle, target.buffer, source.read_by(work).buffer, meta.dtype.numpy, meta.size)
             results.append(LocalTensor(device, meta, target, work))

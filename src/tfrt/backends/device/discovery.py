@@ -32,7 +32,8 @@ def _driver(kind: str) -> type[Driver] | None:
         try:
             importlib.import_module(_BUILT_IN[kind])
         except Exception as failure:
-            raise Error(f"{failure}; install it with: pip install 'tfrt[{kind}]'", Code.NOT_FOUND) from failure
+            advice = f'in a clone of tfrt, run: pip install ".[{kind}]"'
+            raise Error(f"{failure}; {advice}", Code.NOT_FOUND) from failure
     if kind not in registered:
         plugins.load_installed()
     return registered.get(kind)

@@ -6,8 +6,8 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -15,10 +15,11 @@ from tfrt import _native
 from tfrt.backends.device.memory import Block, Pool
 from tfrt.backends.device.report import note
 from tfrt.backends.device.streams import Stream, Work, as_error
-from tfrt.corert.drivers import Buffer, Driver
+from tfrt.corert.drivers import Buffer, Driver, Launch, Op
 from tfrt.corert.meta import Array, Meta
 from tfrt.errors import Code, Error
 
+_T = TypeVar("_T")
 Transform = tuple[Hashable, Callable[[Array], Array]]
 
 
@@ -28,6 +29,11 @@ class Replay(Protocol):
 
 def _bytes_of(array: Array) -> Array:
     return array.reshape(-1).view(np.uint8)
+
+
+def preparers(driver: Driver) -> Mapping[str, Sequence[Callable[[Driver, Op], Launch | None]]]:
+    """By op name. They are the class's, whatever attributes a maker gives the instance."""
+    return type(driver)._ops
 
 
 def implements(driver: Driver, method: str) -> bool:
@@ -97,14 +103,28 @@ class Hardware:
                 stream.watch(work)
         return work
 
-    def _allocate(self, size: int) -> Buffer:
-        with contextlib.suppress(MemoryError):
-            return self.driver.allocate(size)
+    def _make_room(self) -> None:
         for replay in list(self.replays):
             replay.release()
         for stream in self.compute, self.transfers:
             stream.limit(None, 0)
         self._pool.trim()
+
+    def with_room(self, action: Callable[[], _T]) -> _T:
+        """Tries again if memory runs out, since the first try may have held some in vain, or the driver wanted some."""
+        try:
+            return action()
+        except Error as error:
+            if error.code is not Code.RESOURCE_EXHAUSTED:
+                raise
+        with self.calling("freeing memory"):
+            self._make_room()
+        return action()
+
+    def _allocate(self, size: int) -> Buffer:
+        with contextlib.suppress(MemoryError):
+            return self.driver.allocate(size)
+        self._make_room()
         try:
             return self.driver.allocate(size)
         except MemoryError:
@@ -117,6 +137,11 @@ class Hardware:
         work.held.append(block)
         return block
 
+    def reserve(self, size: int) -> Block:
+        """For work that is yet to be enqueued."""
+        with self.calling("allocating memory"):
+            return self._pool.take(size)
+
     def trim(self) -> None:
         """Gives the driver back what is idle."""
         if self._owner == os.getpid():
@@ -125,11 +150,13 @@ class Hardware:
                     pool.trim()
 
     def _staging(self, work: Work, size: int) -> Array | None:
-        if self._pinned is None or (block := self._pinned.take(size)).buffer is None:
-            return None
-        work.held.append(block)
-        staged: Array = block.buffer[:size]
-        return staged
+        """None if there is no pinned memory to be had, which only makes a transfer slower."""
+        with contextlib.suppress(MemoryError):
+            if self._pinned and (block := self._pinned.take(size)).buffer is not None:
+                work.held.append(block)
+                staged: Array = block.buffer[:size]
+                return staged
+        return None
 
     def upload(self, work: Work, target: Block, array: Array) -> None:
         """The array may be written as soon as this returns."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfrt import _native, dtypes
 from tfrt.backends.device.collectives import Groups
-from tfrt.backends.device.hardware import Hardware
+from tfrt.backends.device.hardware import Hardware, preparers
 from tfrt.backends.device.memory import Block
 from tfrt.backends.device.offers import offer
 from tfrt.backends.device.parts import COMPOUNDS, expand
@@ -57,7 +57,10 @@ class LocalDevice(Device):
         found: list[Any] = []
 
         def borrow(work: Work) -> None:
-            found.extend(self.hardware.driver.from_dlpack(work.stream.handle, tensor))
+            try:
+                found.extend(self.hardware.driver.from_dlpack(work.stream.handle, tensor))
+            except BufferError as refusal:  # DLPack's way to say that the tensor is at fault
+                raise Error(f"a {type(tensor).__name__} cannot be shared with {self.name}: {refusal}") from refusal
             work.held.append(found[0])
 
         work = self.hardware.enqueue("DLPack", borrow)
@@ -75,7 +78,7 @@ class LocalDevice(Device):
     def run_op(self, definition: OpDef, attributes: Mapping[str, Any], inputs: Sequence[Any]) -> Sequence[Any] | None:
         self.hardware.require_own()
         bound = definition.bind_attributes(attributes)
-        if definition.name in SHAPE_READERS and definition.name not in self.hardware.driver._ops:
+        if definition.name in SHAPE_READERS and definition.name not in preparers(self.hardware.driver):
             hollow = [x.meta().hollow() if isinstance(x, DeviceTensor) else x for x in inputs]
             return [np.array(result) for result in definition.evaluate(hollow, bound)]
         try:
@@ -114,7 +117,7 @@ class LocalDevice(Device):
                 return prepared
         accepted = offer(self.hardware, definition, attributes, metas, definition.infer(metas, attributes))
         if isinstance(accepted, str):
-            return accepted if definition.name not in self.hardware.driver._ops else self._keep(key, accepted)
+            return accepted if definition.name not in preparers(self.hardware.driver) else self._keep(key, accepted)
         region, outputs = Region(self), range(-len(accepted.outputs), 0)
         region.add(accepted, range(len(metas)), outputs)
         read = [index for index in range(len(metas)) if index in region.tensors]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfrt import dtypes
-from tfrt.backends.device.hardware import Hardware
+from tfrt.backends.device.hardware import Hardware, preparers
 from tfrt.corert.drivers import Declined, Launch, Op, Operand
 from tfrt.corert.meta import Meta
 from tfrt.corert.registry import Effect, OpDef
@@ -46,7 +46,7 @@ def offer(
 ) -> Accepted | str:
     """A string says why the op is left to the CPU."""
     name, driver = definition.name, hardware.driver
-    if name not in driver._ops and name not in RESHAPES:
+    if name not in preparers(driver) and name not in RESHAPES:
         return "the device has no such op"
     if definition.effect is not Effect.NONE:
         return "it has state"
@@ -66,17 +66,21 @@ def offer(
 
     if name in RESHAPES:
         return Accepted(fresh(), None, inputs, outputs, range(1, len(inputs)))
-    reason = "the device declined it"
-    with hardware.calling(f"preparing {name}"):
-        for prepare in driver._ops[name]:
-            try:
-                launch = prepare(driver, op := fresh())
-            except Declined as declined:
-                reason = str(declined)
-                continue
-            if callable(launch):
-                return Accepted(op, launch, inputs, outputs, unread, _index_limit(name, inputs))
-            if launch is not None:
-                rule = f"{hardware.name} must prepare {name} as a function or None"
-                raise Error(f"{rule}, but gave {launch!r:.80}", Code.INTERNAL)
-    return reason
+
+    def ask() -> Accepted | str:
+        reason = "the device declined it"
+        with hardware.calling(f"preparing {name}"):
+            for prepare in preparers(driver)[name]:
+                try:
+                    launch = prepare(driver, op := fresh())
+                except Declined as declined:
+                    reason = str(declined)
+                    continue
+                if callable(launch):
+                    return Accepted(op, launch, inputs, outputs, unread, _index_limit(name, inputs))
+                if launch is not None:
+                    rule = f"{hardware.name} must prepare {name} as a function or None"
+                    raise Error(f"{rule}, but gave {launch!r:.80}", Code.INTERNAL)
+        return reason
+
+    return hardware.with_room(ask)

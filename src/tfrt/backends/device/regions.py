@@ -144,8 +144,8 @@ class Region:
 
     def _capture(self, work: Work) -> None:
         hardware, stream = self._hardware, work.stream.handle
-        blocks = self._weights + [hardware.take(work, size) for size in self._input_sizes + self._sizes]
         self._may_capture = False
+        blocks = self._weights + [hardware.take(work, size) for size in self._input_sizes + self._sizes]
         if replay := hardware.driver.capture(stream, functools.partial(self._launch, stream, blocks)):
             self._replay, self._may_capture = (replay, blocks), True
             hardware.replays.add(self)
@@ -156,6 +156,7 @@ class Region:
 
     def _enqueue(self, inputs: Sequence[Array | LocalTensor], results: list[Any], work: Work) -> None:
         hardware, stream = self._hardware, work.stream.handle
+        results.clear()  # of a first try
         if self._has_run and self._may_capture and not self._replay:
             self._capture(work)
         replay, blocks = self._replay or (None, list(self._weights))
@@ -198,7 +199,7 @@ class Region:
         results: list[Any] = []
         fill, start = functools.partial(self._enqueue, inputs, results), time.perf_counter()
         is_brief = self._waits and self._seconds < _BRIEF_SECONDS
-        work = self._hardware.enqueue("running ops", fill, None, request, is_brief)
+        work = self._hardware.with_room(lambda: self._hardware.enqueue("running ops", fill, None, request, is_brief))
         note(self._names)
         if self._waits:
             self._seconds = _BRIEF_SECONDS

@@ -13,6 +13,7 @@ from tfrt.host.python_kernels import Future, KernelContext
 from tfrt.kernels.gpu.definitions import gpu_kernel, in_turn
 from tfrt.kernels.gpu.objects import Buffer, Context, Stream
 
+_TIMEOUT = 600  # seconds, of each wait for the other ranks
 TYPES = {f"nccl{name.capitalize()}": name for name in nccl.DATA_TYPES}
 TYPES |= {
     "ncclChar": "int8",
@@ -24,8 +25,7 @@ TYPES |= {
 
 
 class _Queued(NamedTuple):
-    function: str
-    arguments: Sequence[int]
+    call: nccl.Call
     held: Sequence[object]
 
 
@@ -51,7 +51,7 @@ class Handle:
         count = min(buffer.size for buffer in buffers) // dtype.size
         arguments = *(buffer.address for buffer in buffers), count, nccl.DATA_TYPES[dtype.name], *more
         with self.lock:
-            self.queued.append(_Queued(function, arguments, held))
+            self.queued.append(_Queued(nccl.Call(function, arguments), held))
 
     def require_peer(self, peer: int) -> int:
         if not 0 <= peer < self.size:
@@ -80,7 +80,7 @@ def create(context: KernelContext, device: Context, rank: int, size: int, group:
         raise Error(f"the id must be the bytes that tfrt_gpu.ccl.unique_id gave, but is {group!r:.80}")
 
     def join() -> Handle:
-        handle.communicator = nccl.Communicator(gpu, rank, size, group)
+        handle.communicator = nccl.Communicator(gpu, rank, size, group, _TIMEOUT)
         return handle
 
     return context.submit(join, at_once=True)  # it waits for the other ranks, which may be in this program
@@ -143,9 +143,7 @@ def execute(context: KernelContext, stream: Stream, handle: Handle) -> Future:
         with handle.lock:
             queued, handle.queued = handle.queued, []
             try:
-                with handle.communicator.grouped():
-                    for call in queued:
-                        handle.communicator.call(call.function, stream.raw, *call.arguments)
+                handle.communicator.issue(stream.raw, [each.call for each in queued])
             finally:
                 stream.hold(handle, queued)
 

@@ -36,7 +36,7 @@ def allocate(device: Context, stream: Stream, size: int) -> Buffer:
     stream.context.require_own("the allocator", device)
     if size < 0:
         raise Error(f"a buffer's size cannot be negative, but is {size}")
-    memory = device.call("allocate", max(size, 1))
+    memory = device.hardware.with_room(lambda: device.call("allocate", max(size, 1)))
     return Buffer(device, Allocation(memory, memory.ptr if device.gpu else None), 0, size)
 
 

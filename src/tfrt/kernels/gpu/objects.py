@@ -68,6 +68,36 @@ def open_context(platform: str, ordinal: int) -> Context:
     return Context(device.hardware, context_of(ordinal) if device.name.startswith("cuda:") else None)
 
 
+class Mark:
+    """An event. A driver need report a failure only to the next one, so it fails too if any that it follows does."""
+
+    def __init__(self, context: Context, event: object, follows: list[Mark]) -> None:
+        self.event, self._context, self._follows = event, context, follows
+        self._failure: tuple[str, Code] | None = None
+        self._is_done = False
+
+    def synchronize(self) -> None:
+        pending = [self]
+        while pending:
+            if earlier := [mark for mark in pending[-1]._follows if not mark._is_done]:
+                pending += earlier
+            elif not (mark := pending.pop())._is_done:
+                mark._finish()
+        if self._failure:
+            raise Error(*self._failure)
+
+    def _finish(self) -> None:
+        """Several threads may do this at once."""
+        failures = [mark._failure for mark in self._follows if mark._failure]
+        try:
+            self._context.synchronize(self.event)
+        except Error as error:
+            failures.append((error.message, error.code))
+        if failures:
+            self._failure = failures[0]
+        self._is_done, self._follows = True, []
+
+
 class Stream:
     def __init__(self, context: Context, host: _native.Host) -> None:
         self.context, self._host = context, host
@@ -76,9 +106,17 @@ class Stream:
         self.blas: Blas | None = None
         self._held: list[object] = []
         self._is_watched = False
+        self._follows: list[Mark] = []
 
-    def record(self) -> object:
-        return self.context.call("record", self.raw)
+    def record(self) -> Mark:
+        with self.lock:
+            self._follows = [Mark(self.context, self.context.call("record", self.raw), self._follows)]
+            return self._follows[0]
+
+    def wait(self, mark: Mark) -> None:
+        with self.lock:
+            self.context.call("wait", self.raw, mark.event)
+            self._follows.append(mark)
 
     def hold(self, *objects: object) -> None:
         """Keeps them until the work that is on the stream now has ended."""
@@ -96,13 +134,13 @@ class Stream:
             if not held:
                 return
             with contextlib.suppress(Error):  # the program's own synchronize reports it
-                self.context.synchronize(self.record())
+                self.record().synchronize()
 
 
 @dataclass(slots=True)
 class Event:
     context: Context
-    latest: tuple[Stream, object] | None = None  # where it was last recorded, and the driver's event
+    latest: tuple[Stream, Mark] | None = None  # where it was last recorded
 
 
 @dataclass(slots=True, eq=False)

@@ -44,17 +44,13 @@ def get_context(stream: Stream) -> Context:
 def wait(stream: Stream, event: Event) -> None:
     stream.context.require_own("the event", event.context, among_gpus=True)
     if (latest := event.latest) and latest[0] is not stream:
-        stream.context.call("wait", stream.raw, latest[1])
+        stream.wait(latest[1])
         stream.hold(latest)
-
-
-def _finished(context: KernelContext, stream: Stream, mark: object) -> Future:
-    return context.submit(lambda: stream.context.synchronize(mark))
 
 
 @gpu_kernel("stream.synchronize", "stream, chain -> chain")
 def synchronize_stream(context: KernelContext, stream: Stream) -> Future:
-    return _finished(context, stream, stream.record())
+    return context.submit(stream.record().synchronize)
 
 
 @gpu_kernel("event.create", "context -> event")
@@ -70,4 +66,4 @@ def record(event: Event, stream: Stream) -> None:
 
 @gpu_kernel("event.synchronize", "event, chain -> chain")
 def synchronize_event(context: KernelContext, event: Event) -> Future | None:
-    return event.latest and _finished(context, *event.latest)
+    return event.latest and context.submit(event.latest[1].synchronize)

@@ -177,6 +177,14 @@ class MislaysWeights(Sound):
         return super().prepare(op)
 
 
+@fault("op: _FusedMatMul", "not nan")
+class FusesAReluThatLosesNans(Sound):
+    def compute(self, op, inputs, outputs):
+        super().compute(op, inputs, outputs)
+        result = view(outputs[0], op.outputs[0])
+        result[np.isnan(result)] = 0
+
+
 @fault("optional: capture", "ran it")
 class RunsWhileCapturing(Sound):
     def capture(self, stream, enqueue):
@@ -200,6 +208,12 @@ class PinsTooLittle(Sound):
 class FlattensTensors(Sound):
     def to_dlpack(self, buffer, dtype, shape):
         return super().to_dlpack(buffer, dtype, shape).ravel()
+
+
+@fault("optional: dlpack", "the device's number")
+class NumbersItselfOtherwise(Sound):
+    def dlpack_device(self):
+        return 1, 5
 
 
 @fault("optional: all reduce", "group of one")

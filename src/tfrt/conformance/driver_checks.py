@@ -171,6 +171,7 @@ def all_reduce(bench: Bench) -> None:
 def dlpack(bench: Bench) -> None:
     if (place := bench.driver.dlpack_device()) is None:
         raise Skipped("the driver has no dlpack_device")
+    expect(bench.hardware.name.endswith(f":{place[1]}"), f"DLPack's id must be the device's number, but is {place[1]}")
     array = randoms(3, 5)
     buffer = bench.put(np.append(bytes_of(array), noise(100)))
     bench.finish()

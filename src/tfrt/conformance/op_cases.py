@@ -59,6 +59,9 @@ def _with_fusions(plain: list[Case]) -> Iterator[Case]:
         if "data_format" not in case.attributes:
             for sums, attributes in _epilogues(result.shape) if case is plain[0] else usual:
                 yield _case(f"_Fused{case.name}", *case.inputs, *sums, **case.attributes, **attributes)
+        if case is plain[0]:
+            bias = np.resize(_EDGES[::-1], result.shape[-1])  # libraries' fused ReLUs often lose a NaN or an infinity
+            yield _case(f"_Fused{case.name}", *case.inputs, bias, **case.attributes, fused_ops=("BiasAdd", "Relu"))
 
 
 def _convolutions() -> Iterator[Case]:

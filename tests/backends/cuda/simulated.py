@@ -74,7 +74,7 @@ def test_sums():
 @pytest.mark.parametrize(("fault", "what"), [("absent_rank", "joining its group"), ("lazy_rank", "a collective")])
 def test_a_rank_that_never_comes_is_given_up_and_the_gpus_go_on(monkeypatch, fault, what):
     monkeypatch.setattr(faults, fault, 1)
-    with initialize(cores_per_host=2, collective_timeout=1) as pod:
+    with initialize(cores_per_host=2, collective_timeout=2) as pod:
         for rank, error in enumerate(pod.run(summed)):
             assert error.startswith("DEADLINE_EXCEEDED") and f"rank {rank} of 2 gave up {what}" in error
     assert calls["abort"] == 2

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from cuda_on_host import translation_unit
 from op_cases import EDGES, case, flat, i, rows_of
 from support import randoms as f
 
@@ -27,6 +28,13 @@ def convolution(image, filter, stride=1, padding="SAME", fused_ops=("BiasAdd", "
     shape = find_op(name).evaluate(inputs, find_op(name).bind_attributes(geometry))[0].shape
     added = [f(*(shape if each == "Add" else shape[-1:]), seed=2) for each in fused_ops if "Add" in each]
     return case(f"_Fused{name}", *inputs, added, fused_ops=fused_ops, **geometry)
+
+
+def unbounded(*fused_ops):
+    """A convolution of an image with a NaN and two infinities, in windows of their own."""
+    image, filter = f(1, 12, 12, 8), f(3, 3, 8, 8, seed=1)
+    image[0, [1, 5, 9], [1, 5, 9], 0] = np.nan, np.inf, -np.inf
+    return case("_FusedConv2D", image, filter, [f(8)], fused_ops=fused_ops, strides=(1, 1, 1, 1), padding="SAME")
 
 
 def attention(batch, mask, scale=0.35):
@@ -81,6 +89,9 @@ REQUIRED = [
     convolution((1, 12, 10, 3), (7, 5, 3, 8), stride=2, fused_ops=("Add", "Relu6"), **UNEVEN),
     convolution((1, 9, 8, 8), (3, 2, 8, 4), dilations=(1, 2, 3, 1)),
     convolution((2, 5, 6, 8), (3, 3, 2, 12)),
+    convolution((2, 8, 6, 8), (3, 3, 8, 16), fused_ops=("BiasAdd", "Add")),
+    unbounded("BiasAdd"),
+    unbounded("BiasAdd", "Relu"),
     convolution((2, 8, 7, 5), (3, 3, 5, 1), stride=2, fused_ops=("BiasAdd", "Relu6"), depthwise=True),
     convolution((1, 8, 7, 5), (3, 2, 5, 2), fused_ops=("BiasAdd", "Add", "LeakyRelu"), depthwise=True, **UNEVEN),
 ]  # fmt: skip
@@ -135,11 +146,6 @@ def planned_cases():
             except Declined:
                 continue
     return found
-
-
-def translation_unit(sources):
-    """Compilers start slowly, so many kernels go in one file, as run0, run1 and so on."""
-    return "".join(text.replace(" run(", f" run{number}(") for number, text in enumerate(sources))
 
 
 def compile_with_nvrtc(sources, architecture):

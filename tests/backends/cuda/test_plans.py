@@ -1,7 +1,9 @@
-"""What can be checked of the CUDA backend without a GPU. Nothing here runs on one, or calls cuBLAS or cuDNN."""
+"""What can be checked of the CUDA backend without a GPU. Nothing here runs on one."""
 
 import ctypes
+import functools
 import importlib.util
+import json
 import os
 import re
 import shutil
@@ -11,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cuda_cases import compile_with_nvrtc, offer, planned_cases, translation_unit
-from numpy.lib.stride_tricks import as_strided
+from cuda_cases import compile_with_nvrtc, offer, planned_cases
+from cuda_on_host import compile_for_host, convolve, multiply
 
 import tfrt
-from tfrt.backends.cuda import blas, libraries, nvrtc, planning
-from tfrt.backends.cuda.plan import Kernel, Product
+from tfrt.backends.cuda import blas, cudnn, libraries, nvrtc, planning
+from tfrt.backends.cuda.plan import Convolution, Kernel, Product
 from tfrt.corert.drivers import Declined, Operand
 
 GUARD = 256  # bytes on each side of a buffer. They are NaNs, so that reading them shows too.
@@ -33,58 +35,9 @@ def kernels():
 
 @pytest.fixture(scope="module")
 def run_as_host_code(kernels, tmp_path_factory):
-    if not (compiler := shutil.which("c++")) or sys.platform != "linux":
+    if not shutil.which("c++") or sys.platform != "linux":
         pytest.skip("it needs Linux and a C++ compiler")
-    text = translation_unit(kernels)
-    for number, source in enumerate(kernels):
-        types = re.findall(r"([\w ]+\*) p\d+[,)]", source.partition("\n")[0])
-        arguments = ", ".join(f"({each})arguments[{index}]" for index, each in enumerate(types))
-        text += f'extern "C" void thread{number}() {{ run{number}({arguments}); }}\n'
-    path, header = tmp_path_factory.mktemp("kernels") / "kernels.so", Path(__file__).with_name("on_host.h")
-    command = [compiler, "-shared", "-fPIC", "-w", "-include", header, "-o", path, "-x", "c++", "-"]
-    subprocess.run(command, input=text.encode(), check=True)
-    library, numbers = ctypes.CDLL(path), {source: number for number, source in enumerate(kernels)}
-
-    def run(kernel, addresses):
-        (ctypes.c_void_p * len(addresses)).in_dll(library, "arguments")[:] = addresses
-        library.launch(
-            library[f"thread{numbers[kernel.source]}"], kernel.blocks, kernel.threads, "__shfl" in kernel.source
-        )
-
-    return run
-
-
-def multiply(product, memories):
-    """The definition of a strided, batched GEMM, with its rule for leading dimensions."""
-    (m, n, k), views = product.sizes, []
-    for matrix, memory, shape in zip(product.matrices, memories, [(m, k), (k, n), (m, n)], strict=True):
-        rows, columns = shape[::-1] if matrix.transposed else shape
-        assert matrix.leading >= rows
-        strides = 4 * matrix.stride, 4, 4 * matrix.leading
-        stored = as_strided(memory[:4].view(np.float32), (product.batch, rows, columns), strides)
-        views.append(stored.mT if matrix.transposed else stored)
-    assert not product.matrices[2].transposed
-    views[2][...] = views[0] @ views[1]
-
-
-def convolve(step, memories):
-    """The definition of cross-correlation, on the shapes, strides and padding that cuDNN is given."""
-    image, filter, *added, result = (
-        as_strided(memory[:4].view(np.float32), tensor.shape, [4 * stride for stride in tensor.strides])
-        for tensor, memory in zip(step.tensors, memories, strict=True)
-    )
-    padded = np.pad(image, [(0, 0), *((axis.before, axis.after) for axis in step.axes), (0, 0)])
-    for axis, size, output in zip(step.axes, padded.shape[1:], result.shape[1:], strict=False):
-        assert output == (size - (axis.taps - 1) * axis.dilation - 1) // axis.stride + 1
-    total, depth = np.zeros(result.shape), filter.shape[3]
-    for y, x in np.ndindex(filter.shape[1:3]):
-        window = padded[:, step.axes[0].positions(y), step.axes[1].positions(x)]
-        weights = filter[:, y, x].reshape(image.shape[3] // depth, -1, depth)
-        total += np.einsum("nhwgc,gkc->nhwgk", window.reshape(*window.shape[:3], -1, depth), weights).reshape(
-            total.shape
-        )
-    total += sum(added)
-    result[...] = np.maximum(total, 0) if step.has_relu else total
+    return compile_for_host(kernels, tmp_path_factory.mktemp("kernels"))
 
 
 def test_every_plan_worked_through_on_the_host_gives_the_answer_of_numpy(run_as_host_code):
@@ -98,7 +51,9 @@ def test_every_plan_worked_through_on_the_host_gives_the_answer_of_numpy(run_as_
             for step in plan.steps:
                 memories = [buffers[tensor.buffer][tensor.offset :] for tensor in step.tensors]
                 if isinstance(step, Kernel):
-                    run_as_host_code(step, [memory.ctypes.data for memory in memories])
+                    run_as_host_code(
+                        step.source, step.blocks, step.threads, [memory.ctypes.data for memory in memories]
+                    )
                 else:
                     with np.errstate(all="ignore"):
                         (multiply if isinstance(step, Product) else convolve)(step, memories)
@@ -119,6 +74,11 @@ def test_nvrtc_compiles_every_kernel(kernels):
 
 def test_a_gpu_newer_than_nvrtc_gets_ptx(kernels):
     assert b".entry run0" in compile_with_nvrtc(list(kernels)[:1], 990)
+
+
+def test_denormals_count_as_zero_as_on_the_cpu():
+    ptx = compile_with_nvrtc(["__global__ void run(float* x) { x[0] = x[1] > 0 ? x[2] * x[3] : 1; }"], 990)
+    assert b"mul.rn.ftz.f32" in ptx and re.search(rb"setp\.\w+\.ftz\.f32", ptx)
 
 
 def test_a_compile_error_has_the_log():
@@ -156,15 +116,39 @@ def test_cudnns_front_end_finds_the_runtime_that_pip_installed():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+# What cuDNN asks of a GPU, roughly as an A100 answers.
+A100 = {
+    "deviceName": "A100", "deviceVer": 800, "driverVer": 13000, "cudaDeviceId": 0, "pciDeviceId": 0, "isTccDriver": 0,
+    "multiProcessorCount": 108, "warpSize": 32, "maxGridSize": [2**31 - 1, 65535, 65535],
+    "maxBlockSize": [1024, 1024, 64], "maxThreadsPerBlock": 1024, "maxThreadsPerSM": 2048, "maxCtasPerSM": 32,
+    "regsPerBlock": 65536, "maxRegistersPerSM": 65536, "maxSharedMemoryPerBlock": 49152,
+    "maxSharedMemoryPerBlockOptin": 166912, "reservedSharedMemoryPerBlock": 1024, "oversizedSharedMemoryPerBlock": 0,
+    "totalGlobalMem": 40 << 30, "l2CacheSize": 40 << 20, "memoryBusWidth": 5120, "smClockRateKHz": 1410000,
+    "memClockRateKHz": 1215000, "supportCoopLaunch": 1,
+}  # fmt: skip
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("cudnn"), reason="it needs the cuda extra")
+def test_cudnn_builds_an_engine_for_every_convolution(monkeypatch):
+    """For a GPU that is only described to it. A graph that it refused would be hidden by the plan without cuDNN."""
+    library = cudnn.front_end()
+    described = {"device_property": library.create_device_properties(json.dumps(A100)), "sm_version": 80}
+    monkeypatch.setattr(library, "pygraph", functools.partial(library.pygraph, **described))
+    monkeypatch.setattr(library, "create_handle", lambda: None)
+    steps, handle = set(steps_of(Convolution)), cudnn.Cudnn()
+    assert {len(step.tensors) for step in steps} == {3, 4, 5}
+    assert [step for step in steps if not any(handle.engines(step))] == []
+
+
 def test_an_absent_library_is_named_with_the_extra():
-    with pytest.raises(tfrt.Error, match=r"needs no_such_module.*pip install 'tfrt\[cuda\]'") as raised:
+    with pytest.raises(tfrt.Error, match=r'needs no_such_module.*pip install "\.\[cuda\]"') as raised:
         libraries.module("no_such_module")
     assert raised.value.code.name == "UNAVAILABLE"
 
 
 @pytest.mark.parametrize(
     ("prelude", "advice"),
-    [("sys.modules['cupy'] = None", r"pip install 'tfrt\[cuda\]'"), ("", "NVIDIA's driver|CUDA_VISIBLE_DEVICES|pip")],
+    [("sys.modules['cupy'] = None", r'pip install "\.\[cuda\]"'), ("", "NVIDIA's driver|CUDA_VISIBLE_DEVICES|pip")],
     ids=["no extra", "no GPU"],
 )
 def test_asking_for_an_absent_gpu_says_what_to_do(prelude, advice):

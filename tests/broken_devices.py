@@ -218,7 +218,7 @@ class NumbersItselfOtherwise(Sound):
 
 @fault("optional: all reduce", "group of one")
 class SumsNothing(Sound):
-    def join_group(self, rank, size, share):
+    def join_group(self, rank, size, share, timeout):
         share(b"")
         return lambda *_: None
 

@@ -95,15 +95,15 @@ class Threaded(tfrt.extend.Driver):
 
         return replay
 
-    def join_group(self, rank, size, share):
+    def join_group(self, rank, size, share, timeout):
         key = b"".join(share(np.random.bytes(16)))
         barrier, parts = self.groups.setdefault(key, (threading.Barrier(size), {}))
 
         def add(target, source, dtype, count):
             parts[rank] = source.view(dtype)[:count]
-            barrier.wait(30)
+            barrier.wait(timeout)
             target.view(dtype)[:count] = sum(parts.values())
-            barrier.wait(30)
+            barrier.wait(timeout)
 
         return lambda stream, *arguments: stream.put(lambda: add(*arguments))
 

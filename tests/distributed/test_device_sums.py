@@ -75,9 +75,9 @@ def test_ranks_hear_each_other_and_one_refusal_sends_every_group_through_the_hos
 
         @tfrt.extend.register_device("choosy")
         class Choosy(threaded_device.Threaded):
-            def join_group(self, rank, size, share):
+            def join_group(self, rank, size, share, timeout):
                 heard[replica_id()] = share(b"x" * replica_id())
-                all_reduce = super().join_group(rank, size, share)
+                all_reduce = super().join_group(rank, size, share, timeout)
                 return all_reduce if replica_id() % 2 else None
 
         def step():

@@ -158,7 +158,7 @@ def all_reduce(bench: Bench) -> None:
         expect(len(message) <= 1024, f"join_group may share at most 1,024 bytes, but shared {len(message)}")
         return [message]
 
-    if (enqueue := bench.driver.join_group(0, 1, share)) is None:
+    if (enqueue := bench.driver.join_group(0, 1, share, 60)) is None:
         raise Skipped("join_group gave None")
     for array in randoms(1001), np.arange(7, dtype=np.int32):
         data = bytes_of(array)

@@ -49,7 +49,8 @@ class Declined(Exception):
 class Op:
     """An op with known shapes, as it is offered to a driver.
 
-    `name` and `attributes` are TensorFlow's, with every default filled in; an attribute that is a dtype is NumPy's.
+    `name` is TensorFlow's. So are `attributes`: those that affect the result, with defaults filled in, but not `T` or
+    `N`. A string is a `str`, a list a tuple, and a dtype NumPy's.
     `inputs`, with lists flattened, and `outputs` each have a `dtype`, `shape`, `size`, `nbytes` and `value`, which is
     None unless it is the same at every launch. All has been checked, and no tensor is empty or holds strings.
     """
@@ -94,9 +95,10 @@ class Op:
 class Driver:
     """One device. A subclass has the methods down to `copy`, and its ops; the later methods are optional.
 
-    Only `synchronize` waits: all else that takes a stream enqueues and returns. The runtime calls from any thread, but
-    one at a time, except that `synchronize` runs beside the rest. It keeps every buffer and array alive, and unchanged,
-    until the work on it has ended. An exception becomes a `tfrt.Error`, and a `MemoryError` RESOURCE_EXHAUSTED.
+    Whatever takes a stream enqueues and returns. The runtime calls from any thread, but one at a time, except that
+    `synchronize`, `join_group` and `activate` run beside the rest. It keeps every buffer and array alive, and
+    unchanged, until the work on it has ended, and may drop any object on any thread, outside `activate`. An exception
+    becomes a `tfrt.Error`, and a `MemoryError` RESOURCE_EXHAUSTED.
     """
 
     _ops: ClassVar[dict[str, list[Callable[[Any, Op], Launch | None]]]] = {}
@@ -108,15 +110,15 @@ class Driver:
     def op(cls, *names: str) -> Callable[[_F], _F]:
         """Makes the decorated `prepare(driver, op)` the way to run these ops, such as "MatMul".
 
-        It is called once for each set of shapes, with an `Op`. It declines, or returns `launch(stream, inputs,
-        outputs)`, which enqueues the work on lists of buffers and must neither wait, allocate nor write its inputs. An
-        input whose value decides a result's shape, such as an axis, is None there. Outputs never overlap inputs, and
-        start with any contents. Several functions for one name are tried in order.
+        It is called with an `Op` when that meets new shapes. It declines, as None does too, or returns `launch(stream,
+        inputs, outputs)`, which enqueues the work on lists of buffers and must neither wait, allocate nor write its
+        inputs. An input whose value decides a result's shape, such as an axis, is None there. Outputs never overlap
+        inputs, and start with any contents. Several functions for one name are tried in order.
 
-        The compiler's fused ops are offered too: `_FusedConv2D`, `_FusedDepthwiseConv2dNative`, `_FusedMatMul`,
-        `_FusedElementwise` and `_Attention`. A driver that declines one is offered its parts. Ops that only rename or
-        reshape, and those that read only shapes, are the runtime's. It also checks a gather's indices, which the
-        launch need only keep in bounds.
+        The compiler's fused ops are offered too, such as `_FusedConv2D`, `_FusedMatMul`, `_FusedElementwise` and
+        `_Attention`. A driver that declines one is offered its parts. Ops that only rename or reshape, and those that
+        read only shapes, need no function. The runtime checks the indices of `Gather` and `GatherV2`, which the launch
+        need only keep in bounds.
         """
 
         def register(prepare: _F) -> _F:
@@ -154,9 +156,9 @@ class Driver:
         raise NotImplementedError
 
     def synchronize(self, event: Event) -> None:
-        """Blocks, without the GIL, until the event has happened, and raises if the work before it failed.
+        """Blocks, without the GIL, until the event has happened, and raises if work since the last event failed.
 
-        It is never called on a compute worker.
+        Several threads may wait for one event, and more than once. None of them is a compute worker.
         """
         raise NotImplementedError
 
@@ -173,7 +175,10 @@ class Driver:
         raise NotImplementedError
 
     def activate(self) -> AbstractContextManager[object]:
-        """The runtime makes every call inside this block, for APIs in which a thread has a current device."""
+        """A block for APIs in which a thread has a current device. It may nest.
+
+        The runtime makes every call inside it, but those of `discover` and `__init__`.
+        """
         return contextlib.nullcontext()
 
     def allocate_host(self, size: int) -> Array | None:
@@ -188,7 +193,7 @@ class Driver:
         return None
 
     def dlpack_device(self) -> tuple[int, int] | None:
-        """DLPack's device type and id. A driver that gives them also has the next two methods."""
+        """DLPack's device type and id, which is the ordinal. With them, a driver has the next two methods too."""
         return None
 
     def to_dlpack(self, buffer: Buffer, dtype: np.dtype[Any], shape: Ints) -> Any:
@@ -199,12 +204,15 @@ class Driver:
         """Another library's tensor as a row-major buffer that keeps it alive, and that work on the stream may read."""
         raise NotImplementedError
 
-    def join_group(self, rank: int, size: int, share: Share) -> AllReduce | None:
+    def join_group(self, rank: int, size: int, share: Share, timeout: float) -> AllReduce | None:
         """Joins `size` replicas' devices for CrossReplicaSum, which otherwise goes through the host.
 
         All of them call it together, and it may wait. `share` takes at most 1,024 bytes and returns those of each rank;
         every replica must call it equally often. The result, `all_reduce(stream, target, source, dtype, count)`,
         enqueues a sum over the group. If any replica returns None, all go through the host.
+
+        A replica may die at any time. So joining raises once it has waited `timeout` seconds for the others, and a sum
+        that has waited so long ends, and makes `synchronize` raise.
         """
         return None
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -16,7 +15,6 @@ from tfrt.backends.cuda.launcher import Launcher
 from tfrt.corert.drivers import AllReduce, Buffer, Driver, Event, Launch, Op, Share, Stream, register_device
 from tfrt.corert.meta import Array, Ints
 from tfrt.errors import Error
-from tfrt.host.cores import current_core
 
 _DLPACK_CUDA = 2
 _ALIGNMENT = 16  # cuDNN relies on it
@@ -104,8 +102,7 @@ class CudaDriver(Driver):
                 stream.synchronize()  # nothing keeps the original after this
         return array.data, array.dtype, array.shape
 
-    def join_group(self, rank: int, size: int, share: Share) -> AllReduce | None:
-        timeout = core.chips.options.timeout if (core := current_core()) else math.inf
+    def join_group(self, rank: int, size: int, share: Share, timeout: float) -> AllReduce | None:
         return sums.join_group(self._context, rank, size, share, timeout)
 
 

@@ -17,7 +17,7 @@ from tfrt.corert.drivers import AllReduce, Declined
 from tfrt.corert.meta import Array, Meta
 from tfrt.errors import Code, Error
 from tfrt.host.context import default_host
-from tfrt.host.cores import current_core
+from tfrt.host.cores import Core, current_core
 
 if TYPE_CHECKING:
     from tfrt.backends.device.local import LocalDevice
@@ -43,11 +43,11 @@ class Groups:
         self._device = device
         self._joined: dict[int, tuple[object, dict[str, AllReduce | None]]] = {}  # by replica, for one bring-up
 
-    def _join(self, assignment: Array, replica: int) -> AllReduce | None:
+    def _join(self, assignment: Array, core: Core) -> AllReduce | None:
         hardware = self._device.hardware
         rows = assignment.tolist() or [range(_host_sum(np.ones(1, np.int32), assignment).item())]
-        members = next(row for row in rows if replica in row)
-        rank = members.index(replica)
+        members = next(row for row in rows if core.replica_id in row)
+        rank = members.index(core.replica_id)
 
         def share(data: bytes) -> list[bytes]:
             if len(data) > _LONGEST_SHARED:
@@ -59,7 +59,7 @@ class Groups:
         try:
             # Without the lock, which another replica on this device may need in order to arrive.
             with hardware.driver.activate():
-                all_reduce = hardware.driver.join_group(rank, len(members), share)
+                all_reduce = hardware.driver.join_group(rank, len(members), share, core.chips.options.timeout)
         except Exception as failure:
             raise as_error(failure, f"CrossReplicaSum on {hardware.name}") from failure
         # A sum on the host needs the replicas of the other groups too.
@@ -81,7 +81,7 @@ class Groups:
             self._joined[core.replica_id] = core, {}
         joined, key = self._joined[core.replica_id][1], str(assignment.tolist())
         if key not in joined:
-            joined[key] = self._join(assignment, core.replica_id)
+            joined[key] = self._join(assignment, core)
         if (all_reduce := joined[key]) is None:
             raise Declined(NO_ALL_REDUCE)
         results: list[Any] = []

@@ -6,16 +6,18 @@ matrix product with constant weights, the chain becomes scaled weights and one B
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeGuard
 
 import numpy as np
 
 from tfrt.compiler import graph
-from tfrt.compiler.fold import Memo
+from tfrt.compiler.memo import Memo
 from tfrt.compiler.prune import prune
 from tfrt.compiler.rewriting import Edits, Metas, Replacement, is_float32
 from tfrt.corert.meta import Array
+from tfrt.ir.attributes import Attribute
 from tfrt.ir.core import Block, Operation, Value
 
 # Producer -> the rank of its weights and of its result.
@@ -87,16 +89,19 @@ def _fold(producer: Operation, users: _Users, memo: Memo) -> dict[Operation, Seq
         return {}
 
     original = graph.constant_attribute(producer.operands[1])
-    key = "scaled", original, spread, scale.tobytes()
-    if key not in memo and original is not None:
-        scaled = weights if (scale == 1).all() else weights * scale.astype(np.float32).reshape(spread)
-        memo[key] = (
-            [original if scaled is weights else graph.tensor_attribute(scaled)] if np.isfinite(scaled).all() else []
-        )
-    if not memo[key] or not np.isfinite(shift.astype(np.float32)).all():
+    assert original is not None
+    gains, offsets = scale.astype(np.float32).reshape(spread), shift.astype(np.float32)
+
+    def if_finite(recipe: str, factors: Array, size: int, make: Callable[[], Array]) -> Sequence[Attribute]:
+        key = recipe, spread, hashlib.sha256(factors.tobytes()).digest()
+        return memo.compute(key, [original], size, lambda: [made] if np.isfinite(made := make()).all() else [])
+
+    scaled = if_finite("scaled", gains, weights.nbytes, lambda: weights * gains) if (gains != 1).any() else [original]
+    shifted = if_finite("shift", offsets, offsets.nbytes, lambda: offsets)
+    if not scaled or not shifted:
         return {}
-    new_weights = graph.make_constant(memo[key][0], producer.location)
-    bias = graph.make_constant(shift.astype(np.float32), chain[-1].location)
+    new_weights = graph.make_constant(scaled[0], producer.location)
+    bias = graph.make_constant(shifted[0], chain[-1].location)
     producer.operands[1] = new_weights.results[0]
     add = graph.take_results(
         graph.make_op("BiasAdd", [producer.results[0], bias.results[0]], chain[-1].location), chain[-1]

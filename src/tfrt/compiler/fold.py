@@ -8,7 +8,9 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from tfrt import dtypes
 from tfrt.compiler import control_flow, graph
+from tfrt.compiler.memo import Memo
 from tfrt.compiler.prune import prune
 from tfrt.corert.meta import Meta
 from tfrt.corert.registry import Effect, OpDef
@@ -22,13 +24,12 @@ from tfrt.ops.shape import RESHAPES, SHAPE_READERS
 _IDENTITIES = ("Identity", "IdentityN", "StopGradient")
 # Given these, a result that looks like the first input is that input.
 _IDLE_IF_UNCHANGED = (*RESHAPES, "Cast", "_AsFloat", "BroadcastTo", "Tile", "Pad", "PadV2", "Slice")
+# Of the ops that give strings, these make none longer, so the size of their results is known beforehand.
+_MOVE_STRINGS = (*RESHAPES, "Fill", "Tile", "Pack", "ConcatV2", "StridedSlice", "GatherV2")
 # Folding may not turn small constants into ones with more elements than this.
 _LARGEST_GROWTH = 1 << 16
 # Each attempt to find the shapes in a loop folds the loops inside it again, so both are bounded.
 _DEEPEST_SHAPED_LOOP, _MOST_ATTEMPTS = 3, 5
-
-# Shared by a module's functions, so that signatures with the same weights end up with the same folded ones.
-Memo = dict[Hashable, Sequence[Attribute]]
 
 
 def fold_constants(block: Block, memo: Memo, arguments: Sequence[Meta] = ()) -> dict[Value, Meta]:
@@ -54,6 +55,16 @@ def _unchanged_input(name: str, inputs: Sequence[Meta], results: Sequence[Meta])
     return next(
         (i for i in candidates if (inputs[i].dtype, inputs[i].shape) == (results[0].dtype, results[0].shape)), None
     )
+
+
+def _result_bytes(name: str, inputs: Sequence[Meta], results: Sequence[Meta]) -> int | None:
+    """None if there is no telling. A string that is repeated is stored each time."""
+    longest = 0
+    if any(meta.dtype is dtypes.STRING for meta in results):
+        if name not in _MOVE_STRINGS:
+            return None
+        longest = max((len(s) for meta in inputs if meta.dtype is dtypes.STRING for s in meta.array.flat), default=0)
+    return sum(meta.size * (meta.dtype.numpy.itemsize + longest) for meta in results)
 
 
 def _common(a: Meta | None, b: Meta | None) -> Meta | None:
@@ -192,7 +203,7 @@ class _Folder:
 
     def _evaluate(
         self, operation: Operation, definition: OpDef, inputs: Sequence[Meta], results: Sequence[Meta]
-    ) -> list[Attribute] | None:
+    ) -> Sequence[Attribute] | None:
         given = sum(meta.size for meta in inputs if meta.value is not None)
         if (
             not inputs
@@ -207,9 +218,11 @@ class _Folder:
             )
         if any(meta.value is None for meta in inputs):
             return None
-        constants = tuple(map(graph.constant_attribute, operation.operands))
-        key = operation.name, constants, tuple(sorted(operation.attributes.items()))
-        if key not in self._memo:
-            arrays = definition.evaluate([meta.array for meta in inputs], attributes)
-            self._memo[key] = list(map(graph.tensor_attribute, arrays))
-        return list(self._memo[key])
+        if (size := _result_bytes(definition.name, inputs, results)) is None:
+            return None
+        return self._memo.compute(
+            (operation.name, tuple(sorted(operation.attributes.items()))),
+            list(map(graph.constant_attribute, operation.operands)),
+            size,
+            lambda: definition.evaluate([meta.array for meta in inputs], attributes),
+        )

@@ -12,13 +12,14 @@ from tfrt.compiler import graph
 from tfrt.compiler.batch_norm import expand_batch_norm, fold_batch_norm
 from tfrt.compiler.control_flow import blocks_within, bypass_unchanged
 from tfrt.compiler.dense_lists import densify_lists
-from tfrt.compiler.fold import Memo, fold_constants
+from tfrt.compiler.fold import fold_constants
 from tfrt.compiler.fuse_activations import expand_powers, fuse_activations
 from tfrt.compiler.fuse_attention import fuse_attention
 from tfrt.compiler.fuse_elementwise import fuse_elementwise
 from tfrt.compiler.fuse_producers import fuse_epilogues, fuse_padding
 from tfrt.compiler.inline import inline_calls, remove_unused_functions
 from tfrt.compiler.lowering import lower, separate_results
+from tfrt.compiler.memo import Memo
 from tfrt.compiler.products import flatten_products, hoist_products
 from tfrt.compiler.regions import form_regions
 from tfrt.compiler.strides import raise_strides
@@ -52,7 +53,7 @@ _REWRITES = (
 def flatten(module: Operation) -> None:
     """Leaves only what the signatures need, so that nothing else has to be supported or read from a checkpoint."""
     inline_calls(module)
-    memo: Memo = {}
+    memo = Memo()
     for function in functions_of(module).values():
         bypass_unchanged(function.body)
         fold_constants(function.body, memo)
@@ -62,7 +63,7 @@ def flatten(module: Operation) -> None:
 
 def optimize(module: Operation) -> None:
     """What holds for every input shape and every CPU, and so may be stored."""
-    memo: Memo = {}
+    memo = Memo()
     fold_constants(functions_of(module)[graph.INITIALIZER].body, memo)
     freeze_variables(module)
     for function in functions_of(module).values():
@@ -104,7 +105,7 @@ def _load(form: Operation, plans: list[_native.Value], environment: Environment)
 
 
 def _rewrite(body: Block, arguments: Sequence[Meta]) -> dict[Value, Meta]:
-    memo: Memo = {}
+    memo = Memo()
     metas = fold_constants(body, memo, arguments)
     for _ in range(_MOST_LIST_ROUNDS):
         if not densify_lists(body, metas):

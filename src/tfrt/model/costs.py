@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tfrt.compiler.fold import fold_constants
 from tfrt.compiler.graph import definition_of
+from tfrt.compiler.memo import Memo
 from tfrt.corert.meta import Meta
 from tfrt.corert.registry import Effect
 from tfrt.errors import Error
@@ -20,7 +21,7 @@ def has_fixed_cost(function: Operation, arguments: Sequence[Meta]) -> bool:
     """True if it has no loop, branch or effect, and the arguments' shapes give the shape of every value in it."""
     body = function.clone({}).body
     try:
-        metas = fold_constants(body, {}, arguments)
+        metas = fold_constants(body, Memo(), arguments)
     except (Error, MemoryError):
         return False
     for operation in body.operations[:-1]:

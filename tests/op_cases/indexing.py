@@ -167,6 +167,7 @@ ACCEPTED = [
         for k in (0, 1, 7)
     ),
     case("TopKV2", f(4), i(1, np.int64), sorted=False, index_type=dtypes.INT64),
+    case("ApproxTopK", f(2, 700), k=3),
     *(case("InTopKV2", n(4, 8, 5, dtype=np.float32), n(7, 8) - 1, i(k)) for k in (0, 1, 3)),
     case("InTopKV2", EDGES.reshape(4, 4), i([0, 1, 2, 0]), i(4)),
     *(
@@ -242,6 +243,7 @@ REFUSED = [
     case("ListDiff", f(2, 2), f(2)),
     *(case("TopKV2", value, i(k)) for value, k in ((f(2), 3), (f(2), -1), (f(), 0), (f(2), [1]))),
     case("InTopKV2", f(2, 3), i([0]), i(1)),
+    case("ApproxTopK", f(2, 3), k=4),
     *(case("NthElement", f(2), i(place)) for place in (-1, 2)),
     *(case("UpperBound", f(2, 3), values) for values in (f(3, 3), f(2))),
     case("Bucketize", f(2), boundaries=[1.0, 0.0]),

@@ -123,6 +123,13 @@ WORDS, NUMBERS = text(*"abcdefgh").reshape(4, 2), long([[1], [-2], [3], [2**35]]
 HASHED = {"hashed_output": True, "hash_key": 0xDECAFCAFFE, "out_type": INT64, "internal_type": INT64}
 JOINED = {"hashed_output": False, "hash_key": 0, "out_type": STRING, "internal_type": INT64, "num_buckets": 0}
 
+
+def ragged_cross(order, out_type, splits=(0, 2, 3, 3, 5), buckets=0):
+    options = {"hashed_output": out_type is INT64, "num_buckets": buckets, "hash_key": 7, "input_order": order}
+    inputs = [text(*"vwxyz")], [long(splits)], *CROSSED, [NUMBERS]
+    return case("RaggedCross", *inputs, out_values_type=out_type, out_row_splits_type=INT64, **options)
+
+
 ACCEPTED = [
     *map(parse, (EXAMPLES, EXAMPLES[:0], EXAMPLES[1:2])),
     # For a single record, TensorFlow leaves the outermost row splits unset.
@@ -185,6 +192,9 @@ ACCEPTED = [
     case("SparseCross", [], [], [], [NUMBERS, NUMBERS], num_buckets=9, **HASHED),
     case("SparseCross", [], [], [], [WORDS, WORDS[:, :0]], **JOINED),
     case("SparseCross", *CROSSED, [WORDS, NUMBERS], **JOINED),
+    ragged_cross("SDRS", STRING),
+    ragged_cross("RSSD", INT64),
+    ragged_cross("DSSR", INT64, buckets=100),
     case("SparseCrossV2", *CROSSED, [NUMBERS], one(b"+")),
     case("SparseCrossHashed", *CROSSED, [WORDS, NUMBERS], long(0), i(False, bool), long([1, 2])),
     case("SparseCrossHashed", *CROSSED, [WORDS], long(1000), i(True, bool), long([1, -2])),
@@ -206,6 +216,8 @@ REFUSED = [
     case("StringToHashBucketFast", WORDS, num_buckets=0),
     case("StringToHashBucketStrong", WORDS, num_buckets=3, key=[1]),
     case("Fingerprint", f(2), one(b"md5")),
+    ragged_cross("RSD", STRING),
+    ragged_cross("RSSD", STRING, (0, 2, 5)),
     case("SparseCross", *CROSSED, [WORDS[:3]], **JOINED),
     case("SparseCross", [], [], [], [WORDS[0]], **JOINED),
     case("SparseCross", *CROSSED, [], **JOINED | {"internal_type": STRING}),

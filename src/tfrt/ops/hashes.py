@@ -21,6 +21,7 @@ from tfrt.ops.columns import (
     map_strings,
     require_choice,
     single_string,
+    splits_dtype,
     string_array,
 )
 
@@ -106,6 +107,16 @@ def _buckets(count: int) -> int:
     return count or _MOST_BUCKETS
 
 
+def _cross_of_type(sparse: Any, dense: list[Array], out_type: DType, num_buckets: int, hash_key: int) -> Sparse:
+    buckets = _buckets(num_buckets)
+    if require_choice(out_type, "the output's type", (dtypes.INT64, dtypes.STRING)):
+        return _joined_cross(sparse, dense, b"_X_")
+    where, columns, shape = _cross(
+        sparse, dense, lambda column, _: _native.farm_hash(column, _ALL_BITS) if column.dtype.kind == "O" else column
+    )
+    return where, _native.combine_hashes(columns, hash_key % 2**64, buckets), shape
+
+
 @op("SparseCross", None, **_CROSS)
 def sparse_cross(
     indices: list[Array],
@@ -124,15 +135,59 @@ def sparse_cross(
     is_all_strings = require_choice(internal_type, "internal_type", (dtypes.INT64, dtypes.STRING))
     if is_all_strings and any(column.dtype.kind != "O" for column in values + dense_inputs):
         raise Error("internal_type must be int64 if an input has integers, but is string")
-    buckets, sparse = _buckets(num_buckets), (indices, values, shapes)
-    if require_choice(out_type, "out_type", (dtypes.INT64, dtypes.STRING)):
-        return _joined_cross(sparse, dense_inputs, b"_X_")
-    where, columns, shape = _cross(
-        sparse,
-        dense_inputs,
-        lambda column, _: _native.farm_hash(column, _ALL_BITS) if column.dtype.kind == "O" else column,
-    )
-    return where, _native.combine_hashes(columns, hash_key % 2**64, buckets), shape
+    return _cross_of_type((indices, values, shapes), dense_inputs, out_type, num_buckets, hash_key)
+
+
+@op(
+    "RaggedCross",
+    None,
+    outputs=("output_values", "output_row_splits"),
+    length_attributes=(
+        "ragged_values_types",
+        "ragged_splits_types",
+        "Nsparse",
+        "sparse_values_types",
+        "Nsparse",
+        "dense_types",
+    ),
+    own_dtype=("ragged_values", "ragged_row_splits", "sparse_values", "dense_inputs"),
+)
+def ragged_cross(
+    ragged_values: list[Array],
+    ragged_row_splits: list[Array],
+    sparse_indices: list[Array],
+    sparse_values: list[Array],
+    sparse_shape: list[Array],
+    dense_inputs: list[Array],
+    *,
+    input_order: str,
+    hashed_output: bool,
+    num_buckets: int,
+    hash_key: int,
+    out_values_type: DType,
+    out_row_splits_type: DType,
+    list_lengths: Ints,
+) -> list[Array]:
+    """`input_order` has a letter for each input: R if it is ragged, S if sparse and D if dense."""
+    kinds = "RRSSSD"
+    if not input_order or set(input_order) - set(kinds) or list(map(input_order.count, kinds)) != list(list_lengths):
+        raise Error(f"input_order must have an R, S or D for each input, but is {input_order!r:.80}")
+    inputs = {
+        "R": map(_ragged_as_sparse, ragged_values, ragged_row_splits),
+        "S": zip(sparse_indices, sparse_values, sparse_shape, strict=True),
+        "D": ((np.argwhere(np.ones(d.shape, bool)), d.ravel(), np.array(d.shape, np.int64)) for d in dense_inputs),
+    }
+    parts = tuple(map(list, zip(*(next(inputs[kind]) for kind in input_order), strict=True)))
+    indices, values, shape = _cross_of_type(parts, [], out_values_type, num_buckets, hash_key)
+    splits = indices[:, 0].searchsorted(np.arange(shape[0] + 1))
+    return [values, splits.astype(splits_dtype(out_row_splits_type))]
+
+
+def _ragged_as_sparse(values: Array, splits: Array) -> Sparse:
+    if values.ndim != 1:
+        raise Error(f"a ragged input's values must be a vector, but are {Meta.of(values)}")
+    indices, _, shape = _native.ragged_to_sparse(range(len(values)), int64s(splits, "row splits"))
+    return indices, values, shape
 
 
 @op("SparseCrossV2", None, **_CROSS)

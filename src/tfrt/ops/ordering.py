@@ -8,15 +8,10 @@ from typing import TypeAlias
 import numpy as np
 
 from tfrt import dtypes
-from tfrt.corert.meta import (
-    Array,
-    Meta,
-    common_dtype,
-    require_rank,
-)
+from tfrt.corert.meta import Array, Meta, common_dtype, normalize_axis, require_rank
 from tfrt.corert.registry import op
 from tfrt.dtypes import DType
-from tfrt.errors import Error
+from tfrt.errors import Code, Error
 from tfrt.ops.elementwise import REAL
 from tfrt.ops.shape_arithmetic import count_of, index_dtype
 
@@ -57,6 +52,35 @@ def top_k(input: Array, k: Array, *, sorted: bool = True, index_type: DType = dt
     rows = input.reshape(-1, input.shape[-1])
     columns = _smallest(-rows if rows.dtype.kind == "f" else ~rows, shape[-1])
     return [rows[np.arange(len(rows))[:, None], columns].reshape(shape), columns.reshape(shape)]
+
+
+def _approximate_metadata(
+    input: Meta, *, k: int, reduction_dimension: int, recall_target: float, aggregate_to_topk: bool, **_: object
+) -> list[Meta]:
+    axis = normalize_axis(reduction_dimension, input.rank)
+    if not 0 <= k <= input.shape[axis] < 1 << 31 or not 0 < recall_target <= 1:
+        rule = f"k must be at most the size of axis {axis} of {input}, and recall_target in (0, 1]"
+        raise Error(f"{rule}, but they are {k} and {recall_target}")
+    if not aggregate_to_topk:
+        raise Error("aggregate_to_topk=False is not supported", Code.UNIMPLEMENTED)
+    return [Meta(dtype, (*input.shape[:axis], k, *input.shape[axis + 1 :])) for dtype in (input.dtype, dtypes.INT32)]
+
+
+@op("ApproxTopK", _approximate_metadata, kinds="f", outputs=("values", "indices"), widens=True)
+def approximate_top_k(
+    input: Array,
+    *,
+    k: int,
+    reduction_dimension: int = -1,
+    recall_target: float = 0.95,
+    is_max_k: bool = True,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+) -> list[Array]:
+    """Exact, as TensorFlow's is on a CPU."""
+    rows = np.moveaxis(input, reduction_dimension, -1)
+    values, indices = top_k(rows if is_max_k else -rows, np.array(k))
+    return [np.moveaxis(result, -1, reduction_dimension) for result in (values if is_max_k else -values, indices)]
 
 
 def _in_top_k_metadata(predictions: Meta, targets: Meta, k: Meta) -> Meta:

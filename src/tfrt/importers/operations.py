@@ -29,7 +29,8 @@ from tfrt.kernels.model import CASE, IF, PREFIX, WHILE
 # An op that we cannot run gets this before its name, which no registered op has.
 UNSUPPORTED = f"{PREFIX}?"
 MAX_OUTPUTS = 1 << 16
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+# BatchFunction may join the inputs of several runs, which changes no answer.
+_CALLS = ("PartitionedCall", "StatefulPartitionedCall", "BatchFunction")
 # Each op's kernel, and the attributes that name its functions.
 _CONTROL_FLOW = {
     "If": (IF, ("then_branch", "else_branch")),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import contextvars
+import errno
 import os
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -33,6 +34,19 @@ def _record(path: StrPath, data: bytes | None) -> None:
         reads.append((os.fspath(path), data))
 
 
+def path_text(path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"path must be a string or a path, but is of type {type(path).__name__}")
+    text = os.fsdecode(path)
+    try:
+        has_zero = b"\0" in os.fsencode(text)
+    except UnicodeEncodeError:
+        raise Error(f"the path {text!r} cannot be spelt in the file system's encoding") from None
+    if has_zero:
+        raise Error(f"a path cannot hold a zero byte, but {text!r} does")
+    return text
+
+
 def refuse_special(path: str) -> None:
     """Opening a pipe can wait for ever, and a device can have no end."""
     if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):
@@ -43,14 +57,13 @@ def refuse_special(path: str) -> None:
 
 @contextlib.contextmanager
 def reading(path: StrPath) -> Iterator[BinaryIO]:
-    if "\0" in os.fspath(path):
-        raise Error(f"cannot read {os.fspath(path)!r}: a path cannot hold a zero byte")
+    path = path_text(path)
     _record(path, None)
     try:
         with open(path, "rb") as file:
             yield file
     except OSError as error:
-        raise from_os_error(error, f"read '{os.fspath(path)}'") from None
+        raise from_os_error(error, f"read '{path}'") from None
 
 
 def read_bytes(path: StrPath) -> bytes:
@@ -74,16 +87,21 @@ def decode_text(data: bytes) -> str:
 
 @contextlib.contextmanager
 def writing(path: StrPath) -> Iterator[BinaryIO]:
-    """A file that replaces `path` only once it is complete. A device or pipe is written directly."""
+    """A file that replaces `path` only once it is complete, with its mode. A device or pipe is written directly."""
+    path = path_text(path)
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             with open(path, "wb") as file:
                 yield file
             return
         target = os.path.realpath(path)
+        if os.path.exists(target) and not os.access(target, os.W_OK):  # renaming over it would succeed
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         partial = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.partial")
         try:
             with open(partial, "xb") as file:
+                with contextlib.suppress(OSError):  # there may be no old file, or no modes
+                    os.chmod(partial, os.stat(target).st_mode & 0o777)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -94,4 +112,4 @@ def writing(path: StrPath) -> Iterator[BinaryIO]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise from_os_error(error, f"write '{os.fspath(path)}'") from None
+        raise from_os_error(error, f"write '{path}'") from None

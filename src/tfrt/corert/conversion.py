@@ -11,6 +11,7 @@ from tfrt.errors import Error
 
 # The kinds that each kind of dtype is converted from.
 _SOURCES = {"b": "b", "i": "iu", "u": "iu", "f": "iuf", "c": "c"}
+_NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
 def to_array(value: object, dtype: DType, what: str) -> Array:
@@ -18,7 +19,7 @@ def to_array(value: object, dtype: DType, what: str) -> Array:
     if type(value) is np.ndarray and value.dtype == dtype.numpy and dtype is not dtypes.STRING:
         return value
     try:
-        array = np.array(value, object) if dtype is dtypes.STRING else np.asarray(value)
+        array = np.array(value, object) if dtype is dtypes.STRING else _unboxed(np.asarray(value))
     except (ValueError, TypeError, RuntimeError) as error:
         raise Error(f"{what} must be a {dtype} array, but is not an array: {error}") from None
     if dtype is dtypes.STRING:
@@ -26,7 +27,7 @@ def to_array(value: object, dtype: DType, what: str) -> Array:
     kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind
     # An empty list has no dtype of its own.
     if kind not in _SOURCES.get(dtype.kind, "") and (array.size or isinstance(value, np.ndarray)):
-        odd = next((item for item in array.flat if not isinstance(item, int | float)), 0) if kind == "O" else ""
+        odd = next((item for item in array.flat if not isinstance(item, _NUMBERS)), 0) if kind == "O" else ""
         found = "text" if kind in "US" else type(odd).__name__ if kind == "O" else array.dtype
         found = "a number beyond 64 bits" if found == "int" else found
         raise Error(f"{what} must be {dtype}, but is {found}")
@@ -38,9 +39,18 @@ def to_array(value: object, dtype: DType, what: str) -> Array:
         return array.astype(dtype.numpy, copy=False)
 
 
+def _unboxed(array: Array) -> Array:
+    """A data frame with columns of several dtypes gives its numbers as objects."""
+    if array.dtype.hasobject and array.size and all(isinstance(item, _NUMBERS) for item in array.flat):
+        return np.array(array.tolist())
+    return array
+
+
 def _to_strings(array: Array, what: str) -> Array:
     strings = np.empty(array.size, object)
     for index, item in enumerate(array.flat):
+        if isinstance(item, list | tuple | np.ndarray):
+            raise Error(f"{what} must be string, but holds {type(item).__name__}: its rows must be equally long")
         if not isinstance(item, str | bytes):
             raise Error(f"{what} must be string, but holds {type(item).__name__}")
         try:
@@ -53,7 +63,7 @@ def _to_strings(array: Array, what: str) -> Array:
 def to_natural_array(value: object, what: str) -> Array:
     """An array keeps its dtype. As in TensorFlow, floats become float32, and integers int32 if they fit."""
     try:
-        array = np.asarray(value)
+        array = _unboxed(np.asarray(value))
     except (ValueError, TypeError, RuntimeError) as error:
         raise Error(f"{what} is not an array: {error}") from None
     if array.dtype.kind in "OSUT":

@@ -16,6 +16,7 @@ from tfrt.eager.operators import Tensor, ops
 from tfrt.eager.variable import Variable
 from tfrt.errors import Error
 from tfrt.ir.attributes import ShapeAttr
+from tfrt.ir.types import MAX_RANK
 
 
 def shares_dtype(definition: OpDef) -> list[bool]:
@@ -25,8 +26,12 @@ def shares_dtype(definition: OpDef) -> list[bool]:
     return [name not in (*definition.shape_inputs, *definition.own_dtype, "resource") for name in definition.inputs]
 
 
-def _holds_tensor(value: object) -> bool:
-    return isinstance(value, Tensor) or (isinstance(value, list | tuple) and any(map(_holds_tensor, value)))
+def _holds_tensor(value: object, depth: int = 0) -> bool:
+    if not isinstance(value, list | tuple):
+        return isinstance(value, Tensor)
+    if depth == MAX_RANK:
+        raise Error(f"the lists of an input may nest at most {MAX_RANK} deep")
+    return any(_holds_tensor(item, depth + 1) for item in value)
 
 
 def _as_tensor(value: Any) -> Any:
@@ -101,6 +106,8 @@ def convert_attributes(definition: OpDef, arguments: Mapping[str, Any]) -> dict[
         try:
             if value is not None or (parameter.annotation == "ShapeAttr" and parameter.default is REQUIRED):
                 given[name] = _attribute(value, parameter.annotation, arguments.get("dtype"))
+        except OverflowError as error:
+            raise Error(f"{definition.name}: attribute '{name}': {error}") from None
         except Error as error:
             raise Error(f"{definition.name}: attribute '{name}': {error.message}", error.code) from None
     return given

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -103,7 +103,7 @@ class Tensor:
     def __len__(self) -> int:
         shape = self.shape
         if not shape or shape[0] is None:
-            raise _NoLength(f"a tensor of shape {shape} has no length")
+            raise _Unsupported(f"a tensor of shape {shape} has no length")
         return shape[0]
 
     def __iter__(self) -> Iterator[Any]:
@@ -125,8 +125,11 @@ class Tensor:
         named = {f"{name}_mask": mask for name, mask in masks.items()}
         return ops.StridedSlice(input=self, begin=_vector(begin), end=_vector(end), strides=_vector(strides), **named)
 
+    def __setitem__(self, index: object, value: object) -> NoReturn:
+        raise _Unsupported("a tensor's elements cannot be assigned; change a copy from .numpy(), or assign a Variable")
 
-class _NoLength(Error, TypeError):
+
+class _Unsupported(Error, TypeError):
     """A TypeError too, by which NumPy and others tell a scalar from a sequence."""
 
 

@@ -72,6 +72,9 @@ class Variable(Tensor):
     def __int__(self) -> int:
         return int(self.read_value())
 
+    def __format__(self, spec: str) -> str:
+        return format(self.read_value(), spec) if spec else str(self)
+
     def _in_place(self, _: object) -> NoReturn:
         raise Error(
             "an operator such as += would replace the variable by a tensor; use assign, assign_add or assign_sub"

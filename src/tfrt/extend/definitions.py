@@ -85,7 +85,7 @@ def define(
         str(output).isidentifier() and not keyword.iskeyword(output) for output in outputs
     ):
         raise Error(f"{name}: outputs must be a list of names, but is {outputs!r}")
-    if isinstance(shape_inputs, str) or not set(shape_inputs) <= set(inputs):
+    if not isinstance(shape_inputs, list | tuple | set) or not all(input in inputs for input in shape_inputs):
         raise Error(f"{name}: shape_inputs must be a list of some of {inputs}, but is {shape_inputs!r}")
     if taken := {"name", "request"} & {parameter.name for parameter in parameters}:
         raise Error(f"{name}: an input or attribute cannot be called {taken.pop()!r}")

@@ -106,6 +106,10 @@ def register_op(
     """
 
     def register(function: F) -> F:
+        try:
+            declared = inspect.signature(function).parameters.values()
+        except (TypeError, ValueError) as error:
+            raise Error(f"{name}: an op must be a function whose parameters are known: {error}") from None
         is_async, count = inspect.iscoroutinefunction(function), len(outputs)
         if is_async and not count:
             raise Error(f"{name}: an async op needs an output, by which its end is known")
@@ -124,9 +128,7 @@ def register_op(
         compute.__doc__ = (
             inspect.getdoc(function) or f"An op written in Python, as {getattr(function, '__name__', name)}."
         )
-        parameters = [
-            _registry_parameter(name, parameter) for parameter in inspect.signature(function).parameters.values()
-        ]
+        parameters = [_registry_parameter(name, parameter) for parameter in declared]
         effect = Effect.WRITES if stateful or not count else Effect.NONE
         define(
             name,

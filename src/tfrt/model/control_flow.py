@@ -76,6 +76,12 @@ def _check_condition(condition: Any, what: str) -> Any:
     return condition
 
 
+def _require_functions(caller: str, **functions: object) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            raise Error(f"{caller}: {name} must be a function, such as a lambda, but is a {type(function).__name__}")
+
+
 def _as_tensors(nest: object) -> Any:
     leaves, layout = structures.flatten(nest)
     return structures.rebuild(layout, map(constant, leaves))
@@ -86,6 +92,7 @@ def cond(pred: object, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) 
 
     Both must return the same structure of tensors, with the same dtypes. Only the one that is chosen has any effect.
     """
+    _require_functions("cond", true_fn=true_fn, false_fn=false_fn)
     outer, what = _native.tracer(), "cond: pred"
     if outer is None:
         return _as_tensors(true_fn() if _check_condition(constant(pred), what) else false_fn())
@@ -105,6 +112,7 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Se
 
     They keep their structure and dtypes, but may change their shapes.
     """
+    _require_functions("while_loop", cond=cond, body=body)
     if not isinstance(loop_vars, list | tuple):
         raise Error(f"while_loop: loop_vars must be a list or tuple, but is a {type(loop_vars).__name__}")
     (leaves, layout), outer, what = structures.flatten(tuple(loop_vars)), _native.tracer(), "while_loop: the condition"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import numbers
 import os
 import warnings
 from collections.abc import Collection, Iterator, Sequence
@@ -45,14 +46,14 @@ def load(
 
         if (place := find_device(device)) and not place.is_local:
             raise Error(f"a model can be loaded only on this process's devices, not on {device}", Code.UNIMPLEMENTED)
-    if threads is not None and (not isinstance(threads, int) or threads < 1):
+    if threads is not None and (not isinstance(threads, numbers.Integral) or threads < 1):
         raise Error(f"threads must be a positive integer or None, but is {threads!r}")
     if not isinstance(allow_files, list | tuple) or not all(
         isinstance(item, str | os.PathLike) for item in allow_files
     ):
         raise Error(f"allow_files must be a list of folders, but is {allow_files!r:.80}")
-    folders = list(map(os.fsdecode, allow_files))
-    source, threads = find_source(path, tags, outputs, folders), min(threads or cpu_count(), cpu_count())
+    folders = list(map(files.path_text, allow_files))
+    source, threads = find_source(path, tags, outputs, folders), min(int(threads or cpu_count()), cpu_count())
     progress = Progress(os.fsdecode(path))
     with progress.shown(), _within_memory(path):
         compiled = find_or_compile(source, threads, progress)

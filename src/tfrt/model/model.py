@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, Never, Self
 
 import numpy as np
 
@@ -78,7 +78,7 @@ class _Runner:
         self.parses_examples = any(operation.name in _EXAMPLE_PARSERS for operation in function.walk())
         self.counts = counts_for(model_name, name)
         self._name = name
-        self._spec = spec
+        self.spec = spec
         self.forms = forms
         self.function = function
         self._inputs = [(key, tensor.known_dtype, f"input '{key}'") for key, tensor in spec.inputs.items()]
@@ -86,14 +86,14 @@ class _Runner:
 
     def prepare_likeliest_shapes(self) -> None:
         """A batch of one, if the batch is all that is unknown."""
-        declared = [tensor.shape for tensor in self._spec.inputs.values()]
+        declared = [tensor.shape for tensor in self.spec.inputs.values()]
         if all(shape is not None and None not in shape[1:] for shape in declared):
             shapes = tuple(tuple(1 if size is None else size for size in shape or ()) for shape in declared)
             if all(math.prod(filter(None, shape)) < _LARGEST_GUESSED_INPUT and len(shape) < 32 for shape in shapes):
                 self.forms.add(shapes)
 
     def convert(self, inputs: Mapping[str, object]) -> list[Array]:
-        if not (type(inputs) is dict or isinstance(inputs, Mapping)) or inputs.keys() != self._spec.inputs.keys():
+        if not (type(inputs) is dict or isinstance(inputs, Mapping)) or inputs.keys() != self.spec.inputs.keys():
             raise self._wrong_names(inputs)
         return [to_array(inputs[key], dtype, what) for key, dtype, what in self._inputs]
 
@@ -102,7 +102,7 @@ class _Runner:
         self._check_traced_shapes(tuple([array.shape for array in arrays]))
         return {
             key: array if isinstance(array, DeviceTensor) else array.copy()
-            for key, array in zip(self._spec.inputs, arrays, strict=True)
+            for key, array in zip(self.spec.inputs, arrays, strict=True)
         }
 
     def run(self, inputs: Mapping[str, object], request: _native.Request) -> dict[str, Array]:
@@ -111,10 +111,10 @@ class _Runner:
         if shapes != self._accepted_shapes:
             self._check_traced_shapes(shapes)
         results = self.forms.choose(shapes).call(request, arrays, _WAIT)
-        if len(results) > len(self._spec.outputs):
+        if len(results) > len(self.spec.outputs):
             raise results[0]  # a function without results gives its error
         outputs: dict[str, Any] = {}
-        for key, result in zip(self._spec.outputs, results, strict=True):
+        for key, result in zip(self.spec.outputs, results, strict=True):
             if type(result) is not np.ndarray:
                 if isinstance(result, DeviceTensor):
                     outputs[key] = result
@@ -125,19 +125,19 @@ class _Runner:
         return outputs
 
     def _wrong_names(self, inputs: object) -> Error:
-        expected = f"signature '{self._name}' takes the inputs {list(self._spec.inputs)}"
+        expected = f"signature '{self._name}' takes the inputs {list(self.spec.inputs)}"
         given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__} in place of a dict of them"
         return Error(f"{expected}, but was given {given}")
 
     def _mismatch(self, shapes: Shapes) -> str | None:
-        for (key, tensor), shape in zip(self._spec.inputs.items(), shapes, strict=True):
+        for (key, tensor), shape in zip(self.spec.inputs.items(), shapes, strict=True):
             if not shape_fits(shape, tensor.shape):
                 return f"input '{key}' must have shape {shape_text(tensor.shape)}, but has {shape_text(shape)}"
         return None
 
     def _check_traced_shapes(self, shapes: Shapes) -> None:
         """Signatures can misreport shapes, so the ops decide. Only our own traces are sure to have theirs built in."""
-        if self._spec.traced and (problem := self._mismatch(shapes)):
+        if self.spec.traced and (problem := self._mismatch(shapes)):
             raise Error(problem)
         self._accepted_shapes = shapes
 
@@ -153,7 +153,7 @@ class _DeviceRunner(_Runner):
     """An input may be on the device already."""
 
     def convert(self, inputs: Mapping[str, object]) -> list[Any]:
-        if not isinstance(inputs, Mapping) or inputs.keys() != self._spec.inputs.keys():
+        if not isinstance(inputs, Mapping) or inputs.keys() != self.spec.inputs.keys():
             raise self._wrong_names(inputs)
         return [_placed_or_array(inputs[key], dtype, what) for key, dtype, what in self._inputs]
 
@@ -256,8 +256,17 @@ class Model:
             raise from_memory_error(error) from None
         return self._launcher.submit(runner.counts, runner.run, copies, request, timeout)
 
-    def __call__(self, /, **inputs: object) -> dict[str, Array]:
+    def __call__(self, /, *unnamed: Never, **inputs: object) -> dict[str, Array]:
+        if unnamed:
+            names = list(self._runner(None).spec.inputs)
+            raise Error(f"a model takes its inputs {names} by name, as in model(name=value) or model.run(a_dict)")
         return self.run(inputs)
+
+    def __repr__(self) -> str:
+        return f"<tfrt.Model {self._name!r}, with the signatures {list(self._signatures)}>"
+
+    def __reduce__(self) -> Never:
+        raise Error("a model cannot be pickled or copied; pass its path, and load that in the other process")
 
     def _profile(self, inputs: Mapping[str, object], signature: str | None) -> list[tuple[str, float, float]]:
         """The label, arithmetic and seconds of each step of one run."""

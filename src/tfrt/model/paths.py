@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 import os
 
 from tfrt import files
@@ -17,6 +18,7 @@ _HDF5 = f"is a Keras model in HDF5, which holds no graph; {_EXPORT}"
 _TFLITE = f"is a TensorFlow Lite model; {_SOURCE}"
 _ONNX = f"is an ONNX model; {_SOURCE}"
 _BY_SUFFIX = {".keras": _KERAS, ".h5": _HDF5, ".hdf5": _HDF5, ".tflite": _TFLITE, ".onnx": _ONNX}
+_ARCHIVES = (".zip", ".tar", ".gz", ".tgz")
 
 
 class Kind(enum.Enum):
@@ -42,16 +44,17 @@ def _in_folder(folder: str) -> str:
         return found
     if "config.json" in names and "model.weights.h5" in names:
         raise Error(f"'{folder}' {_KERAS}", Code.UNIMPLEMENTED)
-    raise Error(
-        f"'{folder}' is not a SavedModel: it has no {GRAPH_FILES[0]}, nor a numbered folder with one", Code.NOT_FOUND
-    )
+    nearby = [*(os.path.join(folder, name) for name in sorted(names)), os.path.dirname(os.path.abspath(folder))]
+    advice = "".join(f"; '{other}' is one" for other in itertools.islice(filter(_graph_file, nearby), 1))
+    problem = f"it has no {GRAPH_FILES[0]}, nor a numbered folder with one"
+    raise Error(f"'{folder}' is not a SavedModel: {problem}{advice}", Code.NOT_FOUND)
 
 
 def identify(path: files.StrPath, has_outputs: bool) -> tuple[Kind, str]:
     """What it is, and the file to read. A file of any name may be a GraphDef if the caller names its outputs."""
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"path must be a string or a path, but is of type {type(path).__name__}")
-    path = os.fsdecode(path)
+    path = files.path_text(path)
+    if "://" in path and not os.path.exists(path):
+        raise Error(f"cannot read '{path}': a model must be on a local disk, so copy it there", Code.NOT_FOUND)
     if os.path.isdir(path):
         return Kind.SAVED_MODEL, _in_folder(path)
     with files.reading(path) as file:
@@ -66,6 +69,10 @@ def identify(path: files.StrPath, has_outputs: bool) -> tuple[Kind, str]:
         raise Error(f"'{path}' {other}", Code.UNIMPLEMENTED)
     if has_outputs or suffix in (".pb", ".pbtxt"):
         return Kind.GRAPH_DEF, path
+    if suffix in _ARCHIVES:
+        raise Error(f"'{path}' is not a model but an archive; unpack it, and load the folder")
+    if suffix == ".mlir":
+        raise Error(f"'{path}' is not a model but a host program, for tfrt.load_program or `tfrt run`")
     raise Error(
         f"'{path}' is not a model: expected a SavedModel's folder, a GraphDef, or a .bef file from `tfrt compile`"
     )

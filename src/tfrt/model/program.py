@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import numbers
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -37,9 +36,8 @@ _NUMBER_CLASSES = {
 
 def load_program(path: files.StrPath) -> Program:
     """Opens a host program, as MLIR text or as BEF."""
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"path must be a string or a path, but is of type {type(path).__name__}")
-    data, name = files.read_bytes(path), os.fspath(path)
+    name = files.path_text(path)
+    data = files.read_bytes(name)
     if not data.startswith(layout.MAGIC) and not name.endswith(".bef"):
         text = files.decode_text(data)
         try:

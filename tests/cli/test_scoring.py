@@ -132,3 +132,8 @@ def test_mistakes(score, parsing_model, tmp_path):
     for flags in (["--input", "1"], ["--output", tmp_path / "in"], ["--batch-size", 0]):
         with pytest.raises(click.UsageError):
             score(parsing_model, RECORDS, *flags)
+
+
+def test_a_files_own_name_is_no_pattern(score, parsing_model, tmp_path):
+    write_records(tmp_path / "in1", RECORDS[:1])
+    assert [line["id"] for line in score(parsing_model, write_records(tmp_path / "in[1]", RECORDS[1:2]))] == [1]

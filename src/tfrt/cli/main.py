@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import click
@@ -23,7 +24,7 @@ _fetch = click.option(
 
 
 def _call_options(command: F) -> F:
-    value_help = "An input: a .npy, .npz, .json, .csv, .txt or image file, or literal numbers or text."
+    value_help = "An input: a .npy, .npz, .json, .jsonl, .csv, .txt or image file, or literal numbers or text."
     for option in (
         click.option("--trace", metavar="FILE", help="Write a trace of the run, which Perfetto opens."),
         click.option("--threads", type=click.IntRange(min=1), help="Use at most this many threads."),
@@ -32,11 +33,21 @@ def _call_options(command: F) -> F:
         _fetch,
         click.option("--allow-files", metavar="FOLDER", multiple=True, help="Let the model read and write there."),
         click.option("--signature", help="The signature, or a program's function."),
-        click.option("--inputs", "bundle", metavar="FILE", help="All inputs by name, from a .npz, .json or .csv file."),
+        click.option(
+            "--inputs", "bundle", metavar="FILE", help="All inputs by name, from .npz, .json, .jsonl or .csv."
+        ),
         click.option("--input", "assignments", metavar="NAME=VALUE", multiple=True, help=value_help),
     ):
         command = option(command)
     return command
+
+
+def _refuse_overwriting(targets: Mapping[str, str | None], sources: Iterable[str | None]) -> None:
+    taken = {os.path.realpath(source) for source in sources if source}
+    for flag, target in targets.items():
+        if target and os.path.realpath(target) in taken:
+            raise Error(f"{flag} would replace '{target}', which this command also reads or writes")
+        taken |= {os.path.realpath(target)} if target else set()
 
 
 def _tracing(path: str | None) -> contextlib.AbstractContextManager[None]:
@@ -86,7 +97,7 @@ def run(
 ) -> None:
     """Run a model, or a .mlir or .bef program, and print a summary of its outputs. Or score files of records."""
     from tfrt.cli import programs, summary
-    from tfrt.cli.input_files import read_inputs
+    from tfrt.cli.input_files import note_misfits, read_inputs
     from tfrt.model.loading import load
     from tfrt.model.model import choose_signature
 
@@ -95,11 +106,12 @@ def run(
 
         if assignments or bundle:
             raise click.UsageError("--records gives all the inputs, so it cannot go with --input or --inputs.")
-        if output and not output.lower().endswith((".jsonl", ".ndjson")):
+        if output is not None and not output.lower().endswith((".jsonl", ".ndjson")):
             raise click.UsageError(f"With --records, --output must end in .jsonl, but is {output!r}.")
         if programs.is_program(path):
             raise Error(f"--records needs a model, but '{path}' is a host program")
         names = scoring.find_files(records)
+        _refuse_overwriting({"--output": output, "--trace": trace}, [path, *names])
         model = load(path, tags, fetches or None, threads, device, allow_files=allow_files)
         signature = choose_signature(list(model.signatures), signature)
         with _tracing(trace), _reporting(device):
@@ -107,23 +119,30 @@ def run(
         return
     if batch_size or skip_corrupt:
         raise click.UsageError("--batch-size and --skip-corrupt need --records.")
+    _refuse_overwriting({"--output": output, "--trace": trace}, [path, bundle])
+    if output is not None:
+        summary.check_output(output)
     if programs.is_program(path):
         if device != "cpu":
             raise Error("--device is for models; a program chooses its devices with op handlers")
         if bundle:
             raise Error("a program's arguments have no names; give them in order, with --input")
         with _tracing(trace):
-            outputs = programs.run_program(path, signature, assignments)
-    else:
-        model = load(path, tags, fetches or None, threads, device, allow_files=allow_files)
-        signature = choose_signature(list(model.signatures), signature)
-        inputs = read_inputs(model.signatures[signature].inputs, assignments, bundle)
-        with _tracing(trace), _reporting(device):
-            outputs = model.run(inputs, signature)
-        for name, array in outputs.items():
-            print(summary.describe(name, array))
-    if output:
-        summary.save(outputs, output)
+            programs.run_program(path, signature, assignments, output)
+        return
+    model = load(path, tags, fetches or None, threads, device, allow_files=allow_files)
+    signature = choose_signature(list(model.signatures), signature)
+    specs = model.signatures[signature]
+    if output is not None:
+        summary.check_output(output, len(specs.outputs))
+    inputs = read_inputs(specs.inputs, assignments, bundle)
+    with _tracing(trace), _reporting(device):
+        outputs = model.run(inputs, signature)
+        if output is not None:  # first, because a closed pipe ends the command
+            summary.save(outputs, output)
+    note_misfits(specs.inputs, inputs)
+    for name, array in outputs.items():
+        print(summary.describe(name, array))
 
 
 @commands.command()
@@ -153,9 +172,10 @@ def compile(path: str, tags: str | None, fetches: tuple[str, ...], output: str) 
     from tfrt.model.loading import find_source
     from tfrt.model.progress import Progress
 
-    progress = Progress(path)
+    source, progress = find_source(path, tags, fetches or None), Progress(path)
+    _refuse_overwriting({"--output": output}, source.paths().values())
     with progress.shown():
-        compiled = compile_model(find_source(path, tags, fetches or None), progress)
+        compiled = compile_model(source, progress)
     with files.writing(output) as file:
         write_model(compiled, file)
 
@@ -183,11 +203,12 @@ def bench(
 ) -> None:
     """Measure a model's latency. Inputs that are not given are made up."""
     from tfrt.cli.bench import print_latency, print_profile
-    from tfrt.cli.input_files import read_inputs
+    from tfrt.cli.input_files import note_misfits, read_inputs
     from tfrt.model.loading import load
     from tfrt.model.made_up import made_up_input
     from tfrt.model.model import choose_signature
 
+    _refuse_overwriting({"--trace": trace}, [path, bundle])
     model = load(path, tags, fetches or None, threads, device, allow_files=allow_files)
     signature = choose_signature(list(model.signatures), signature)
     specs = model.signatures[signature].inputs
@@ -195,6 +216,7 @@ def bench(
     inputs |= {name: made_up_input(name, spec, batch) for name, spec in specs.items() if name not in inputs}
     tracing = _tracing(trace)
     print_latency(model, inputs, signature, seconds)
+    note_misfits(specs, inputs)
     if trace or device != "cpu":
         with tracing, _reporting(device):
             model.run(inputs, signature)

@@ -13,7 +13,6 @@ from tfrt.bef import layout
 from tfrt.bef.model_section import has_model_section
 from tfrt.cli import summary
 from tfrt.cli.input_files import read_inputs
-from tfrt.corert.meta import Array
 from tfrt.corert.spec import TensorSpec
 from tfrt.errors import Error
 from tfrt.ir import types
@@ -42,8 +41,8 @@ def _argument(text: str, type: str) -> object:
         raise Error(f"an argument of type {type} must be a number, true or false, but is {text!r:.80}") from None
 
 
-def run_program(path: str, name: str | None, texts: Sequence[str]) -> dict[str, Array]:
-    """Calls a function: by default `main`, or the only one. Prints the results, and returns those that are data."""
+def run_program(path: str, name: str | None, texts: Sequence[str], output: str | None) -> None:
+    """Calls a function: by default `main`, or the only one. Prints the results, and saves those that are data."""
     program = load_program(path)
     if name is None and "main" not in program and len(program) != 1:
         raise Error(f"'{path}' has no function named main; choose one of {list(program)} with --signature")
@@ -52,9 +51,8 @@ def run_program(path: str, name: str | None, texts: Sequence[str]) -> dict[str, 
     returned = function(*map(_argument, texts, argument_types))
     count = sum(type != types.CHAIN for type in function.type.results)
     results = {f"output_{index}": value for index, value in enumerate(returned if count > 1 else [returned] * count)}
+    if output is not None:
+        data = {k: v for k, v in results.items() if isinstance(v, np.ndarray | int | float | complex | bytes)}
+        summary.save({k: np.array(v, object if isinstance(v, bytes) else None) for k, v in data.items()}, output)
     for key, value in results.items():
         print(summary.describe(key, value) if isinstance(value, np.ndarray) else f"{key}: {value!r}")
-    data = {
-        key: value for key, value in results.items() if isinstance(value, np.ndarray | int | float | complex | bytes)
-    }
-    return {key: np.array(value, object if isinstance(value, bytes) else None) for key, value in data.items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO
@@ -29,10 +30,10 @@ Report = Callable[[float, int], None]
 
 
 def find_files(patterns: Sequence[str]) -> list[str]:
-    """In the order of the patterns, and each one's sorted. No file comes twice."""
+    """In the order of the patterns, and each one's sorted. No file comes twice, and a file's own name is no pattern."""
     found = []
     for pattern in patterns:
-        if not (matches := paths.glob(pattern)):
+        if not (matches := [pattern] if os.path.isfile(pattern) else paths.glob(pattern)):
             raise Error(f"no file matches --records {pattern!r}", Code.NOT_FOUND)
         found += matches
     return list(dict.fromkeys(found))

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfrt import dtypes, files
 from tfrt.corert.meta import Array, Meta
-from tfrt.errors import Error
+from tfrt.errors import Code, Error
 
 _MOST_SHOWN_IN_FULL = 64
 _MOST_RANKED_ROWS = 8
@@ -71,10 +71,18 @@ def json_lines(outputs: Mapping[str, Array], count: int) -> bytes:
     return "".join([encode({name: rows[i] for name, rows in columns.items()}) + "\n" for i in range(count)]).encode()
 
 
-def save(outputs: Mapping[str, Array], path: str) -> None:
+def check_output(path: str, count: int = 1) -> str:
+    """Returns its suffix. It is called before a run too, so that a slip does not cost the results."""
     suffix = os.path.splitext(path)[1].lower()
-    if suffix not in (".npz", ".json", ".npy") or (suffix == ".npy" and len(outputs) != 1):
+    if suffix not in (".npz", ".json", ".npy") or (suffix == ".npy" and count != 1):
         raise Error(f"--output must end in .npz or .json, or in .npy for a single output, but is '{path}'")
+    if not os.path.isdir(os.path.dirname(path) or "."):
+        raise Error(f"cannot write '{path}': there is no such folder", Code.NOT_FOUND)
+    return suffix
+
+
+def save(outputs: Mapping[str, Array], path: str) -> None:
+    suffix = check_output(path, len(outputs))
     with files.writing(path) as file:
         if suffix == ".json":
             listed = {name: _widened(array).tolist() for name, array in outputs.items()}

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import codecs
+import contextlib
 import io
 import os
 import sys
@@ -73,14 +75,31 @@ def write_output(path: str, data: bytes) -> None:
 
 
 def complain(text: str) -> None:
-    sys.stdout.flush()
+    with contextlib.suppress(OSError):  # it fails again at the end, and is reported then
+        sys.stdout.flush()
     print(text, file=sys.stderr)
+
+
+def _escape(error: Any) -> tuple[str | bytes, int]:
+    """Programs print their strings' bytes as they are. What the locale cannot spell is escaped."""
+    try:
+        return codecs.lookup_error("surrogateescape")(error)
+    except UnicodeError:
+        return codecs.backslashreplace_errors(error)
+
+
+def _prepare_streams() -> None:
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # it was closed
+            setattr(sys, name, open(os.devnull, "r" if name == "stdin" else "w"))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        codecs.register_error("tfrt_escape", _escape)
+        sys.stdout.reconfigure(errors="tfrt_escape")
 
 
 def run_command(name: str, body: Callable[[], int]) -> NoReturn:
     """Exits with the body's status, or with one line and no traceback."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="surrogateescape")  # programs print their strings' bytes as they are
+    _prepare_streams()
     try:
         status = body()
         sys.stdout.flush()
@@ -93,6 +112,12 @@ def run_command(name: str, body: Callable[[], int]) -> NoReturn:
     except KeyboardInterrupt:
         status = 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
+    except OSError as error:  # files have their own errors, so it is most often standard output on a full disk
+        complain(f"{name}: {error.strerror or error}{f': {error.filename}' * bool(error.filename)}")
+        status = 1
+    try:
+        sys.stdout.flush()
+    except OSError:  # Python would try once more, and print a traceback
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(status)

@@ -53,6 +53,7 @@ def test_tables_as_people_save_them(tmp_path, content):
         ("x.json", "[" * 100000, "is not valid JSON"),
         ("x.json", '{"a": 1, "b": 2}', "none of them is named 'x'"),
         ("x.npy", b"\x93NUMPY\1\0", "cannot read"),
+        ("x.npy", b"\x93NUMPY\1\0\2\0{\n", "cannot read"),
         ("x.npz", b"not a zip", "is not a NumPy file"),
     ],
 )

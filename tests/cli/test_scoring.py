@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 
@@ -137,3 +138,10 @@ def test_mistakes(score, parsing_model, tmp_path):
 def test_a_files_own_name_is_no_pattern(score, parsing_model, tmp_path):
     write_records(tmp_path / "in1", RECORDS[:1])
     assert [line["id"] for line in score(parsing_model, write_records(tmp_path / "in[1]", RECORDS[1:2]))] == [1]
+
+
+def test_a_job_that_is_terminated_leaves_no_file(score, parsing_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(tfrt.Model, "run", lambda *_: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit, match="143"):
+        score(parsing_model, RECORDS)
+    assert os.listdir(tmp_path) == ["in"]

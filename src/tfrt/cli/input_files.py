@@ -7,8 +7,6 @@ import json
 import math
 import os
 import re
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -219,16 +217,7 @@ def _read_numpy(path: str) -> Array | dict[str, Array]:
     try:
         content = np.load(io.BytesIO(data), allow_pickle=False)
         return content if isinstance(content, np.ndarray) else dict(content)
-    except (
-        ValueError,
-        OSError,
-        EOFError,
-        MemoryError,
-        SyntaxError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except Exception as error:  # zipfile, zlib, tokenize and NumPy each have their own
         raise Error(f"cannot read '{path}' as NumPy arrays: {error}", Code.DATA_LOSS) from None
 
 

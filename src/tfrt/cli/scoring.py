@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO
@@ -115,6 +116,16 @@ def _progress_bar(file_count: int, is_wanted: bool) -> Iterator[Report]:
         yield lambda files, records: bar.update(task, completed=files, records=records)
 
 
+@contextlib.contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """That is how a scheduler ends a long job, whose partial output would otherwise stay behind, hidden."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def score(
     model: Model, signature: str, names: Sequence[str], batch_size: int | None, skip_corrupt: bool, output: str | None
 ) -> None:
@@ -126,6 +137,7 @@ def score(
     target = paths.replacing(output) if output else contextlib.nullcontext(sys.stdout.buffer)
     records = iter(files)
     with (
+        _unwinding_on_sigterm(),
         target as file,
         _progress_bar(len(names), is_watched() and (bool(output) or not sys.stdout.isatty())) as report,
     ):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
+import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO
@@ -29,10 +31,10 @@ Report = Callable[[float, int], None]
 
 
 def find_files(patterns: Sequence[str]) -> list[str]:
-    """In the order of the patterns, and each one's sorted. No file comes twice."""
+    """In the order of the patterns, and each one's sorted. No file comes twice, and a file's own name is no pattern."""
     found = []
     for pattern in patterns:
-        if not (matches := paths.glob(pattern)):
+        if not (matches := [pattern] if os.path.isfile(pattern) else paths.glob(pattern)):
             raise Error(f"no file matches --records {pattern!r}", Code.NOT_FOUND)
         found += matches
     return list(dict.fromkeys(found))
@@ -114,6 +116,16 @@ def _progress_bar(file_count: int, is_wanted: bool) -> Iterator[Report]:
         yield lambda files, records: bar.update(task, completed=files, records=records)
 
 
+@contextlib.contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """That is how a scheduler ends a long job, whose partial output would otherwise stay behind, hidden."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def score(
     model: Model, signature: str, names: Sequence[str], batch_size: int | None, skip_corrupt: bool, output: str | None
 ) -> None:
@@ -125,6 +137,7 @@ def score(
     target = paths.replacing(output) if output else contextlib.nullcontext(sys.stdout.buffer)
     records = iter(files)
     with (
+        _unwinding_on_sigterm(),
         target as file,
         _progress_bar(len(names), is_watched() and (bool(output) or not sys.stdout.isatty())) as report,
     ):

@@ -2,14 +2,17 @@
 
 import http.server
 import re
+import socket
 import sys
 import threading
 import uuid
+import zipfile
 
 import fsspec
 import pytest
 import tensorflow as tf
 from record_files import random_records, write_records
+from support import tool
 
 import tfrt
 from tfrt import Code
@@ -17,15 +20,20 @@ from tfrt.io import TFRecordWriter, glob
 from tfrt.io.readers import LineReader, RecordReader
 
 RECORDS = random_records(700, 2000)
+LINE = b"x" * 999 + b"\n"
 
 
 @pytest.fixture
-def server(tmp_path):
-    """Serves `tmp_path`: with ranges under /ranges/, and breaking off under /torn/."""
+def server(tmp_path, monkeypatch):
+    """Serves `tmp_path`, also as a proxy: with ranges under /ranges/, and breaking off under /torn/ and /short/."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
 
     class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
         def do_GET(self):
-            _, manner, name = self.path.split("/")
+            *_, manner, name = self.path.partition("?")[0].split("/")
+            self.close_connection = manner in ("unsized", "torn", "short")
             if manner.isdigit() or not (tmp_path / name).exists():
                 self.send_error(int(manner) if manner.isdigit() else 404)
                 return
@@ -33,11 +41,11 @@ def server(tmp_path):
             wanted = manner == "ranges" and re.match(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
             content = content[int(wanted[1]) : int(wanted[2]) + 1] if wanted else content
             self.send_response(206 if wanted else 200)
-            if manner != "unsized":
+            if manner != "unsized" and (manner, self.command) != ("short", "GET"):
                 self.send_header("Content-Length", len(content))
             self.end_headers()
             if self.command == "GET":
-                self.wfile.write(content[: len(content) // 2] if manner == "torn" else content)
+                self.wfile.write(content[: len(content) // 2] if manner in ("torn", "short") else content)
 
         do_HEAD = do_GET
 
@@ -79,6 +87,53 @@ def test_files_in_memory(tmp_path):
     assert code_of(RecordReader(f"{folder}/none").read) == Code.NOT_FOUND
 
 
+def test_remote_patterns_follow_the_local_rules(tmp_path):
+    names, remote = ["a", ".hidden", "odd[1]", "sub/b", "sub/deep/c", ".sub/d"], f"memory://{uuid.uuid4()}"
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+        fsspec.filesystem("memory").pipe(f"{remote}/{name}", b"")
+    for pattern in ("*", "**", "*/*", ".*", "odd[1]", "sub/?", "none", "none/*"):
+        expected = [path.replace(str(tmp_path), remote) for path in glob(tmp_path / pattern)]
+        assert glob(f"{remote}/{pattern}") == expected
+
+
+def test_matches_keep_their_chain_and_query(server, tmp_path):
+    with zipfile.ZipFile(tmp_path / "z", "w") as archive:
+        archive.writestr("x-0", "a\n"), archive.writestr("x-1", "b\n")
+    for place in (tmp_path / "z", f"{server}/ranges/z"):
+        assert [list(LineReader(url)) for url in glob(f"zip://x-*::{place}")] == [[b"a"], [b"b"]]
+    (tmp_path / "x").write_text("c\n")
+    assert [list(LineReader(url)) for url in glob(f"{server}/whole/x?key=a::b*")] == [[b"c"]]
+
+
+def test_listings_are_not_stale(monkeypatch):
+    class Remembering(type(fsspec.filesystem("memory"))):
+        """As those of object stores and FTP are."""
+
+        def ls(self, path, detail=True, **_):
+            return self.dircache.setdefault(path, super().ls(path))
+
+        def invalidate_cache(self, path=None):
+            self.dircache.clear()
+
+        find = fsspec.AbstractFileSystem.find
+
+    memory, folder = fsspec.filesystem("memory"), f"memory://{uuid.uuid4()}"
+    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "memory", Remembering)
+    for count in (1, 2):
+        memory.pipe(f"{folder}/x-{count}", b"")
+        assert len(glob(f"{folder}/x-*")) == count
+
+
+def test_a_target_is_never_a_pattern_or_a_folder():
+    memory, folder = fsspec.filesystem("memory"), f"/{uuid.uuid4()}"
+    TFRecordWriter(f"memory://{folder}/run[1]/x").close()
+    with pytest.raises(tfrt.Error, match="Is a directory"):
+        TFRecordWriter(f"memory://{folder}/run[1]").close()
+    assert memory.find(folder) == [f"{folder}/run[1]/x"]
+
+
 def test_a_failed_upload_leaves_the_old_file(monkeypatch):
     memory, folder = fsspec.filesystem("memory"), f"memory://{uuid.uuid4()}"
     memory.pipe(f"{folder}/x", b"old")
@@ -111,8 +166,58 @@ def test_a_servers_failures_are_not_taken_for_damage_or_an_end(server, tmp_path)
     (tmp_path / "x").write_text("line\n" * 1000)
     for manner, code in {"404": Code.NOT_FOUND, "403": Code.PERMISSION_DENIED, "503": Code.UNAVAILABLE}.items():
         assert code_of(LineReader(f"{server}/{manner}/x").read) == code
+    assert glob(f"{server}/404/x") == []
+    assert code_of(lambda: glob(f"{server}/503/x")) == code_of(lambda: glob(f"{server}/503/x*")) == Code.UNAVAILABLE
     assert code_of(lambda: list(LineReader(f"{server}/torn/x", skip_corrupt=True))) == Code.UNAVAILABLE
+    assert code_of(lambda: list(LineReader(f"{server}/short/x", skip_corrupt=True))) == Code.UNAVAILABLE
     assert code_of(lambda: TFRecordWriter(f"{server}/whole/x")) == Code.UNIMPLEMENTED
+
+
+def test_a_download_has_no_deadline_and_waits_for_no_other(server, tmp_path):
+    """aiohttp's defaults are 5 minutes in all, here cut to a moment, and 100 connections."""
+    (tmp_path / "x").write_bytes(LINE * 2000)
+    script = f"""if True:
+        import aiohttp, time
+        from tfrt.io.readers import LineReader
+        aiohttp.client.DEFAULT_TIMEOUT = aiohttp.ClientTimeout(total=0.01)
+        readers = [LineReader("{server}/whole/x") for _ in range(102)]
+        first = [len(reader.read()) for reader in readers][0]
+        print(first + len(list(readers[0])))
+    """
+    assert tool("python", "-c", script).stdout == b"2000\n"
+
+
+def test_the_environments_proxy_is_used(server, tmp_path, monkeypatch):
+    (tmp_path / "x").write_text("line\n")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}/whole/x"
+        monkeypatch.setenv("http_proxy", server)
+        assert code_of(LineReader(url).read) == Code.UNAVAILABLE
+        monkeypatch.setenv("no_proxy", "")
+        assert list(LineReader(url)) == [b"line"]
+
+
+def test_a_forked_child_reads_for_itself_and_leaves_its_parents_connections(server, tmp_path):
+    (tmp_path / "x").write_bytes(LINE * 2000)
+    script = f"""if True:
+        import gc, os, signal, sys
+        from tfrt.io.readers import LineReader
+        signal.alarm(60)
+        count = lambda: len(list(LineReader("{server}/whole/x")))
+        begun = LineReader("{server}/whole/x")
+        first = len(begun.read())
+        for reads in (False, True):
+            count()
+            if not os.fork():
+                assert not reads or count() == 2000
+                gc.collect()
+                sys.exit()
+            print(os.wait()[1], count(), flush=True)
+        print(first + len(list(begun)))
+    """
+    done = tool("python", "-W", "ignore", "-c", script)
+    assert (done.stdout, done.stderr) == (b"0 2000\n0 2000\n2000\n", b"")
 
 
 def test_a_missing_file_system_is_named(monkeypatch):

@@ -208,6 +208,31 @@ if host:
     assert (done.stdout, done.stderr) == (b"[6, 6] 1\n", b"")
 
 
+@pytest.mark.parametrize("owner", ["script", "tfrt"])
+def test_a_script_may_use_mpi_and_finalise_it(script, owner):
+    text = """
+import mpi4py
+mpi4py.rc.errors = "fatal"
+if sys.argv[1] == "script":
+    from mpi4py import MPI
+pod = initialize()
+from mpi4py import MPI
+assert int(all_reduce(1)) == MPI.COMM_WORLD.allreduce(1) == 2
+assert (MPI.COMM_WORLD.Get_errhandler() == MPI.ERRORS_ARE_FATAL) == (sys.argv[1] == "script")
+time.sleep(host / 2)
+MPI.Finalize()
+time.sleep(0.5)  # for two heartbeats
+assert "shut down" in failure(pod.barrier) and "after MPI_Finalize" in failure(initialize)
+"""
+    done = tool("mpiexec", "-n", 2, sys.executable, script(text), owner, env=os.environ | ON_THIS_MACHINE)
+    assert done.stderr == b""
+
+
+def test_a_script_may_leave_mpi_for_mpi4py_to_finalise(script):
+    text = "from mpi4py import MPI\ninitialize().barrier()"
+    assert tool("mpiexec", "-n", 2, sys.executable, script(text), env=os.environ | ON_THIS_MACHINE).stderr == b""
+
+
 def test_a_host_that_never_calls_initialize_cannot_hang_the_others(script):
     text = "time.sleep(60) if host else sys.exit(failure(lambda: initialize(0.5)))"
     done = tool("mpiexec", "-n", 2, sys.executable, script(text), env=os.environ | ON_THIS_MACHINE, check=False)

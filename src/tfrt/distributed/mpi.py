@@ -59,8 +59,11 @@ def _machine() -> int:
 class World:
     """From the first bring-up until exit. MPI's blocking calls run on one thread, so that each has a deadline."""
 
-    def __init__(self, placement: Placement) -> None:
+    def __init__(self, placement: Placement, shut_down: Callable[[], None]) -> None:
         self._mpi = _import_mpi()
+        self._require_alive()
+        self._shut_down = shut_down
+        self._has_left = False
         self._library = ctypes.CDLL(self._mpi.__file__)
         self._owns_mpi = not self._mpi.Is_initialized()
         self._heartbeat: Heartbeat | None = None
@@ -71,6 +74,10 @@ class World:
         self._calls = queue.SimpleQueue[Job | None]()
         threading.Thread(target=work_on, args=[self._calls], name="tfrt MPI", daemon=True).start()
         self._joined = self._submit(lambda: self._join(placement))
+
+    def _require_alive(self) -> None:
+        if self._mpi.Is_finalized():
+            raise Error("a pod cannot start after MPI_Finalize", Code.FAILED_PRECONDITION)
 
     def _submit(self, call: Callable[[], T]) -> concurrent.futures.Future[T]:
         self._calls.put((call, future := concurrent.futures.Future[T]()))
@@ -87,6 +94,7 @@ class World:
 
     def join(self, timeout: float) -> Placement:
         """The placement, complete with what only the other hosts could tell."""
+        self._require_alive()
         return self._wait(self._joined, timeout, "MPI_Init")
 
     def _join(self, placement: Placement) -> Placement:
@@ -102,8 +110,11 @@ class World:
                 f"{world.rank} of {world.size}; use the mpiexec, or the srun --mpi, that matches mpi4py's library",
                 Code.FAILED_PRECONDITION,
             )
-        world.Set_errhandler(mpi.ERRORS_RETURN)
+        if self._owns_mpi:  # as mpi4py would have. Errors that concern no communicator go to the second
+            for communicator in (world, mpi.COMM_SELF):
+                communicator.Set_errhandler(mpi.ERRORS_RETURN)
         self._world = world.Dup()  # the script may use MPI too
+        self._world.Set_errhandler(mpi.ERRORS_RETURN)
         ours = np.array([_machine(), _number(os.sched_getaffinity(0)), cpu_count()], np.int64)
         self._world.Allgather(ours, hosts := np.empty((world.size, len(ours)), np.int64))
         self._machines = np.unique(hosts[:, 0], return_inverse=True)[1].tolist()
@@ -113,6 +124,9 @@ class World:
         greeting = self._greet(placement)
         credentials = Credentials.from_environment(greeting["secret"])
         self._heartbeat = Heartbeat(placement, greeting["heartbeats"], credentials, greeting["timeout"], self._poke)
+        # MPI_Finalize begins by deleting this, while MPI still works.
+        self._notice = mpi.Comm.Create_keyval(delete_fn=self._on_finalize)
+        mpi.COMM_SELF.Set_attr(self._notice, True)
         return dataclasses.replace(placement, master=greeting["master"], secret=credentials.secret)
 
     def _greet(self, placement: Placement) -> dict[str, Any]:
@@ -151,6 +165,7 @@ class World:
 
     def _duplicate(self) -> Any:
         communicator = self._world.Dup()
+        communicator.Set_errhandler(self._mpi.ERRORS_RETURN)  # mpi4py gives it the script's choice
         self._tidy()
         return communicator
 
@@ -188,21 +203,33 @@ class World:
         if communicator is not None:
             self._retired.append((communicator, chips.segment.is_broken))
 
-    def _finalize(self) -> None:
+    def _on_finalize(self, *_: object) -> None:
+        """The script has called MPI_Finalize, after which any call of MPI's would end the process."""
+        if not self._has_left:
+            try:
+                self._shut_down()
+            finally:
+                self.leave(is_failing=False, is_finalizing=True)
+
+    def _finalize(self, is_finalizing: bool) -> None:
         self._world.Barrier()
         self._tidy()
-        if self._owns_mpi:
-            self._library.MPI_Finalize()
+        if not is_finalizing:
+            self._mpi.COMM_SELF.Delete_attr(self._notice)  # mpi4py finalises after Python has ended
+            if self._owns_mpi:
+                self._library.MPI_Finalize()
 
-    def leave(self, is_failing: bool) -> None:
+    def leave(self, is_failing: bool, is_finalizing: bool = False) -> None:
         """At exit. MPI_Finalize waits for every host, so it is called only once all are known to be on their way."""
-        if self._heartbeat is None:
+        if self._heartbeat is None or self._has_left:
             return
-        are_all_exiting = self._heartbeat.wait_for_all(is_failing)
-        if are_all_exiting and concurrent.futures.wait([self._submit(self._finalize)], _SECONDS_TO_FINALIZE).done:
-            self._heartbeat.close()
-            self._ports.close()
-            return
+        self._has_left = True
+        if self._heartbeat.wait_for_all(is_failing):
+            finalizing = self._submit(lambda: self._finalize(is_finalizing))
+            if concurrent.futures.wait([finalizing], _SECONDS_TO_FINALIZE).done:
+                self._heartbeat.close()
+                self._ports.close()
+                return
         # Neither mpi4py nor the library's destructors may run now, since they wait for the others too.
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError, ValueError, AttributeError):

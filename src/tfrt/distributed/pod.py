@@ -199,8 +199,7 @@ def replica_id() -> int:
 
 def _leave() -> None:
     try:
-        if system.pod:
-            system.pod.shutdown()
+        system.shut_down_pod()
     finally:
         if system.world:
             system.world.leave(is_failing=hasattr(sys, "last_value"))

@@ -86,8 +86,12 @@ class TpuSystem:
         if self.placement.uses_mpi:
             from tfrt.distributed.mpi import World
 
-            self.world = self.world or World(self.placement)
+            self.world = self.world or World(self.placement, self.shut_down_pod)
             self.placement = self.world.join(timeout)
+
+    def shut_down_pod(self) -> None:
+        if self.pod:
+            self.pod.shutdown()
 
     def shares_memory(self, mesh: MeshState) -> bool:
         return mesh.hosts > 1 and not self.placement.spans_machines

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import EXAMPLES, eventually, tool
+from support import EXAMPLES, ROOT, eventually, tool
 
 PRELUDE = """
 import os, signal, sys, time
@@ -174,6 +174,11 @@ except (ZeroDivisionError, tfrt.Error):
     caught(lambda: all_reduce(1.0).numpy())
 """
     assert all("ABORTED" in line and "initialised again" in line for line in finish(start(script, 2)))
+
+
+def test_the_manuals_example(start):
+    code = re.search("```python\n(.*?)```", (ROOT / "docs/pods.md").read_text(), re.S)[1]
+    assert [re.findall(r"\d\.", line) for line in finish(start(code, 2, 2))] == [["4.", "6."]] * 2
 
 
 def test_waiting_takes_no_cpu_and_a_fork_cannot_use_the_pod(start):

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import re
 import shutil
 import signal
 import socket
@@ -20,7 +21,7 @@ import machines
 import ml_dtypes
 import numpy as np
 import pytest
-from support import assert_same, eventually, program, randoms, tool
+from support import ROOT, assert_same, eventually, program, randoms, tool
 
 import tfrt
 from tfrt import raw_ops as ops
@@ -393,6 +394,14 @@ def test_a_forked_child_is_refused_quietly_and_spoils_nothing(workers):
     quiet = {name: value for name, value in os.environ.items() if name != "GRPC_VERBOSITY"}
     done = tool("python", "-W", "ignore", "-c", script, env=quiet)
     assert (done.stdout, done.stderr) == (b"1\na cluster cannot be used in a forked child\n0 2\n", b"")
+
+
+def test_the_manuals_example(workers):
+    code = re.search("```python\n(.*?)```", (ROOT / "docs/remote.md").read_text(), re.S)[1]
+    for written, address in zip(("127.0.0.1:7000", "127.0.0.1:7001"), workers, strict=True):
+        code = code.replace(f'"{written}"', repr(address))
+    assert ':7000"' not in code and ':7001"' not in code
+    assert tool("python", "-c", code).stdout.decode() == f"{SECOND} [[2. 2.]\n [2. 2.]]\n[4.0, 4.0]\n"
 
 
 def test_secrets(workers, monkeypatch):

@@ -1,4 +1,6 @@
 import contextlib
+import math
+import os
 import socket
 
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 
 import tfrt
 from tfrt.distributed.credentials import Credentials
+from tfrt.distributed.remote.configuration import MAX_SECONDS
 from tfrt.distributed.rpc import Client, Message, Server
 from tfrt.errors import Code
 
@@ -23,6 +26,27 @@ def test_buffers_cross_intact(echo, sizes):
     reply = Client(echo, Credentials("right"), "test.Echo", "echo").call("Echo", Message({"a": "\n"}, buffers), 20)
     assert reply.header == {"a": "\n"}
     assert [bytes(buffer) for buffer in reply.buffers] == buffers
+
+
+def test_a_port_is_not_shared_and_no_proxy_is_used(echo, monkeypatch):
+    with pytest.raises(tfrt.Error, match="the port is taken"):
+        Server(echo, Credentials(), "test.Echo", {})
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("grpc_proxy", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        assert Client(echo, Credentials("right"), "test.Echo", "echo").call("Echo", Message({"a": 1}), 20).header
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="it is a timer of Linux")
+def test_the_kernel_is_not_told_to_give_up_before_our_own_deadlines(echo):
+    client = Client(echo, Credentials("right"), "test.Echo", "echo")
+    client.call("Echo", Message(), 20)
+    limits = []
+    for number in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError), socket.fromfd(number, socket.AF_INET6, socket.SOCK_STREAM) as copy:
+            if int(echo.rpartition(":")[2]) in (copy.getsockname()[1], copy.getpeername()[1]):
+                limits.append(copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) or math.inf)
+    assert len(limits) == 2 and min(limits) >= 1000 * MAX_SECONDS
 
 
 def test_a_wrong_secret_is_refused(echo):

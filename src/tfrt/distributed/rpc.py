@@ -29,8 +29,23 @@ _LONGEST_ERROR = 1 << 16  # in characters, so that it fits in a header
 _PROBE_SECONDS = 0.2
 _TOKEN_KEY = "tfrt-token-bin"
 _LONG = "Long"  # ends the name of a method's twin for requests of several chunks, which costs the caller a thread
-# A peer that is not up yet is tried again quickly, and never through a proxy.
+_PATIENCE_SECONDS = 1_000_000
+# Our own deadlines say when a peer is lost. gRPC would drop one that is paused or cut off for 20 to 60 s.
+_PATIENCE = tuple(
+    (f"grpc.{name}", _PATIENCE_SECONDS * 1000)
+    for name in ("keepalive_timeout_ms", "http2.ping_timeout_ms", "http2.settings_timeout")
+)
+# It would also cancel calls that Python has not yet taken: at random from 1,000 of them, and all after 30 s.
+_SERVER_OPTIONS = (
+    *_PATIENCE,
+    ("grpc.server.max_pending_requests", 1 << 16),
+    ("grpc.server.max_pending_requests_hard_limit", 1 << 16),
+    ("grpc.server_max_unrequested_time_in_server", _PATIENCE_SECONDS),
+)
+# A peer that is not up yet is looked up and tried again quickly, and never through a proxy.
 _CHANNEL_OPTIONS = (
+    *_PATIENCE,
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
     ("grpc.enable_http_proxy", 0),
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -201,7 +216,8 @@ class Server:
             handlers[name + _LONG] = grpc.stream_stream_rpc_method_handler(self._handler(method, is_long=True))
         self._threads = DaemonThreads(threads, service)
         generic = grpc.method_handlers_generic_handler(service, handlers)
-        self._server = grpc.server(self._threads, [generic], options=[("grpc.so_reuseport", int(share_port))])
+        options = [*_SERVER_OPTIONS, ("grpc.so_reuseport", int(share_port))]
+        self._server = grpc.server(self._threads, [generic], options=options)
         try:
             if credentials.uses_tls:
                 tls = grpc.ssl_server_credentials([(credentials.key, credentials.certificate)])

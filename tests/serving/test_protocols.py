@@ -157,6 +157,7 @@ def b64(data):
                 ]
             },
         ),
+        ({"signature_name": "float32", "inputs": [1e39, -(10**39)]}, {"outputs": [np.inf, -np.inf]}),
         ({"signature_name": "bool", "inputs": [True, False]}, {"outputs": [True, False]}),
         ({"signature_name": "uint64", "inputs": 2**64 - 1}, {"outputs": 2**64 - 1}),
         ({"signature_name": "bfloat16", "inputs": [0.5]}, {"outputs": [0.5]}),

@@ -40,8 +40,8 @@ class Catalog:
     def find(self, name: str, version: int | None = None, label: str | None = None) -> Servable:
         """By default the highest version that is available."""
         versions = self._versions(name)
-        if (number := self._number(versions, version, label)) is None:
-            number = max(versions.available, default=None)
+        if (number := self._number(versions, version, label)) is None and versions.available:
+            number = max(versions.available)
         if number is None or number not in versions.available:
             wanted = f"Latest({name})" if number is None else f"Specific({name}, {number})"
             raise Error(f"Servable not found for request: {wanted}", Code.NOT_FOUND)

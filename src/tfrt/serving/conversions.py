@@ -15,6 +15,7 @@ from tfrt.errors import Code, Error, from_memory_error
 _Result = TypeVar("_Result")
 LARGEST_ON_LOOP = 1 << 16
 _ROW_BYTES = 64  # that take about as long to write as one row does
+_FEW_VALUES = 64  # which are not worth a closer estimate
 _LONGEST_MESSAGE = 2000  # gRPC sends it in a header, and clients refuse large ones
 # One thread, so that only one large request at a time is held as Python objects.
 _thread = ThreadPoolExecutor(1, "tfrt convert")
@@ -30,8 +31,10 @@ async def convert(size: int, function: Callable[..., _Result], *arguments: objec
 def size_of(arrays: Mapping[str, Array]) -> int:
     size = 0
     for array in arrays.values():
-        # Even the rows of an empty array are written one by one.
-        size += max(array.nbytes, _ROW_BYTES * math.prod(filter(None, array.shape[:-1] or array.shape)))
+        if 0 < array.size <= _FEW_VALUES:
+            size += _ROW_BYTES * array.size
+        else:  # even the rows of an empty array are written one by one
+            size += max(array.nbytes, _ROW_BYTES * math.prod(filter(None, array.shape[:-1] or array.shape)))
         if array.dtype.hasobject and size <= LARGEST_ON_LOOP:
             size += sum(map(len, array.flat))
     return size

@@ -14,15 +14,18 @@ from tfrt.corert.meta import Array
 from tfrt.errors import Error
 
 _CHUNK = 1 << 18  # values written without letting go of the GIL
+_LETTER_N = ord("n")
 
 
 def rows(outputs: Mapping[str, Array]) -> bytes:
+    if len(outputs) == 1:
+        ((name, only),) = outputs.items()
+        if only.ndim:
+            return b'{"predictions": %b}' % _tensor(name, only)
     counts = {array.shape[:1] for array in outputs.values()}
     if len(counts) != 1 or () in counts:
         shapes = {name: list(array.shape) for name, array in outputs.items()}
         raise Error(f"the outputs {shapes} have no first dimension in common; send 'inputs' in place of 'instances'")
-    if len(outputs) == 1:
-        return b'{"predictions": %b}' % _named(outputs)
     each = ({name: array[row, ...] for name, array in outputs.items()} for row in range(counts.pop()[0]))
     return b'{"predictions": %b}' % _list(map(_named, each))
 
@@ -58,9 +61,9 @@ def _tensor(name: str, array: Array) -> bytes:
             return _list([_tensor(name, array[0])])
         step = max(_CHUNK * len(array) // array.size, 1)
         return _list(_tensor(name, array[start : start + step])[1:-1] for start in range(0, len(array), step))
-    if array.dtype.kind == "O":
+    if (kind := array.dtype.kind) == "O":
         return orjson.dumps(array.tolist(), default=_binary if name.endswith("_bytes") else _text)
-    if array.dtype.kind == "c":
+    if kind == "c":
         raise Error(f"output '{name}' has dtype {array.dtype}, which JSON cannot carry; use gRPC")
     return _numbers(array)
 
@@ -82,7 +85,7 @@ def _numbers(array: Array) -> bytes:
     if not array.size:
         return orjson.dumps(array.tolist())
     text = orjson.dumps(np.ascontiguousarray(array), option=orjson.OPT_SERIALIZE_NUMPY)
-    if b"null" in text:  # orjson's word for whatever is not finite
+    if _LETTER_N in text:  # of null, orjson's word for whatever is not finite
         special = array[~np.isfinite(array)].tolist()
         words = tuple(b"Infinity" if value > 0 else b"-Infinity" if value < 0 else b"NaN" for value in special)
         text = text.replace(b"null", b"%b") % words

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import array
 import base64
 import itertools
 import json
+import struct
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -80,7 +80,10 @@ def read_inputs(request: Mapping[str, Any], specs: Mapping[str, StoredSpec]) -> 
         columns = {name: [row[name] for row in rows] for name in specs}
     else:
         columns = _only(rows, specs)
-    return {name: _array(columns[name], spec.known_dtype, f"input '{name}'") for name, spec in specs.items()}
+    arrays = {}
+    for name, spec in specs.items():
+        arrays[name] = _array(columns[name], spec.known_dtype, f"input '{name}'")
+    return arrays
 
 
 def _is_named(value: object, specs: Mapping[str, StoredSpec]) -> bool:
@@ -138,9 +141,12 @@ def _numbers(values: list[Any], dtype: dtypes.DType, what: str) -> Array:
     if not allowed.issuperset(map(type, values)):
         wrong = next(item for item in values if type(item) not in allowed)
         raise Error(f"{what} must hold values of dtype {dtype}, but holds {_shown(wrong)}")
+    if dtype is dtypes.FLOAT32:
+        try:
+            return np.frombuffer(struct.pack(f"{len(values)}f", *values), dtype.numpy)  # far quicker than NumPy
+        except (struct.error, OverflowError):
+            pass
     try:
-        if dtype is dtypes.FLOAT32:
-            return np.frombuffer(array.array("f", values), np.float32)  # the usual case, in a third of the time
         with np.errstate(over="ignore"):
             return np.array(values, np.float64 if dtype.kind == "f" else dtype.numpy).astype(dtype.numpy, copy=False)
     except OverflowError:

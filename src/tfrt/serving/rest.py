@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import re
 import time
 import zlib
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -15,7 +16,7 @@ from tfrt.corert.meta import Array
 from tfrt.errors import Code, Error
 from tfrt.serving import examples, json_replies, json_requests, limits, metrics, signatures
 from tfrt.serving.catalog import Catalog
-from tfrt.serving.conversions import as_error, convert, message_of, size_of
+from tfrt.serving.conversions import LARGEST_ON_LOOP, as_error, convert, message_of, size_of
 from tfrt.serving.listening import REFUSAL, Access
 from tfrt.serving.servable import Servable
 from tfrt.serving.watching import Receive, Watch, Watcher
@@ -42,9 +43,26 @@ _STATUSES = {
     Code.DEADLINE_EXCEEDED: 504,
 }
 _EXTRA_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
-_MOST_HELD_BYTES = 1 << 30  # of the bodies of all unanswered requests
+_OK = Code.OK  # an enum is slow to find its members
 _GZIP = 16 + zlib.MAX_WBITS
 _MOST_EXPANSION = 1000  # of deflate, roughly
+
+
+class _Route(NamedTuple):
+    verb: str
+    method: str
+    name: str
+    version: int | None
+    label: str | None
+
+
+@functools.lru_cache(256)  # httptools refuses a path of over 64 KiB
+def _route_of(path: str) -> _Route | None:
+    if not (found := _ROUTE.fullmatch(path)):
+        return None
+    name, version, label, posted, other = found.groups()
+    number = int(version) if version else None
+    return _Route("POST" if posted else "GET", posted or other or "status", name, number, label)
 
 
 class Application:
@@ -61,14 +79,16 @@ class Application:
             return await _reply(send, 401, orjson.dumps({"error": REFUSAL}))
         if path == self._metrics_path and scope["method"] == "GET":
             return await _reply(send, 200, metrics.text(), metrics.CONTENT_TYPE.encode())
-        route = _ROUTE.fullmatch(path)
-        if not route or scope["method"] != ("POST" if route[4] else "GET"):
+        route = _route_of(path)
+        if not route or scope["method"] != route.verb:
             return await _reply(send, 400, orjson.dumps({"error": f"Malformed request: {scope['method']} {path:.200}"}))
-        method, watch = route[4] or route[5] or "status", self._watcher.watch(receive)
+        watch = self._watcher.watch(receive)
         try:
-            body = await self._read(headers, receive, watch) if route[4] else b""
-            reply = await self._answer(method, route[1], int(route[2]) if route[2] else None, route[3], body)
-            code, status = Code.OK, 200
+            if route.verb == "POST":
+                reply = await self._infer(route, await self._read(headers, receive, watch))
+            else:
+                reply = self._describe(route)
+            code, status = _OK, 200
         except asyncio.CancelledError:
             if not watch.code:
                 raise
@@ -81,24 +101,25 @@ class Application:
         finally:
             watch.stop()
             self._held_bytes -= watch.held_bytes
-        self._catalog.count_request(route[1], "rest", method, code, time.perf_counter() - start)
+        self._catalog.count_request(route.name, "rest", route.method, code, time.perf_counter() - start)
         return await _reply(send, status, reply)
 
     def _hold(self, watch: Watch, size: int) -> None:
         watch.held_bytes += size
         self._held_bytes += size
-        if self._held_bytes > _MOST_HELD_BYTES:
-            raise Error("the server is overloaded with large requests; try again later", Code.RESOURCE_EXHAUSTED)
+        if self._held_bytes > limits.MAX_HELD_BYTES:
+            raise limits.overloaded()
 
     async def _read(self, headers: _Headers, receive: Receive, watch: Watch) -> bytes:
-        declared, parts, has_more = int(headers.get(b"content-length", 0)), [], True
-        while has_more and max(declared, watch.held_bytes) <= limits.MAX_BODY_BYTES:
+        parts, has_more = [], True
+        is_too_large = int(headers.get(b"content-length", 0)) > limits.MAX_BODY_BYTES
+        while has_more and not is_too_large:
             if (event := await receive())["type"] == "http.disconnect":
                 raise Error("the client left before its request was complete", Code.CANCELLED)
             parts.append(event["body"])
             self._hold(watch, len(parts[-1]))
-            has_more = event.get("more_body", False)
-        if max(declared, watch.held_bytes) > limits.MAX_BODY_BYTES:
+            has_more, is_too_large = event.get("more_body", False), watch.held_bytes > limits.MAX_BODY_BYTES
+        if is_too_large:
             raise limits.TooLarge("the request's body", limits.MAX_BODY_BYTES)
         watch.body_is_read()
         body, encoding = b"".join(parts), headers.get(b"content-encoding", b"identity").lower()
@@ -109,25 +130,36 @@ class Application:
             raise Error(f"Content-Encoding must be gzip or identity, but is {encoding.decode('latin-1')!r:.80}")
         return body
 
-    async def _answer(self, method: str, name: str, version: int | None, label: str | None, body: bytes) -> bytes:
-        if method == "status":
-            statuses = [
-                {
-                    "version": str(found.version),
-                    "state": found.state.name,
-                    "status": {"error_code": found.code.name, "error_message": message_of(found.message)},
-                }
-                for found in self._catalog.statuses(name, version, label)
-            ]
-            return orjson.dumps({"model_version_status": statuses}, option=orjson.OPT_INDENT_2)
-        with self._catalog.find(name, version, label) as servable:
-            if method == "metadata":
-                spec = {"name": name, "signature_name": "", "version": str(servable.version)}
-                described = {"model_spec": spec, "metadata": {"signature_def": signatures.as_json(servable)}}
-                return orjson.dumps(described, option=orjson.OPT_INDENT_2)
-            signature, inputs, write = await convert(len(body), _decode, servable, method, body)
-            outputs = await servable.run(inputs, signature)
-        return await convert(size_of(outputs), write, outputs)
+    def _describe(self, route: _Route) -> bytes:
+        _, method, name, version, label = route
+        if method == "metadata":
+            servable = self._catalog.find(name, version, label)
+            spec = {"name": name, "signature_name": "", "version": str(servable.version)}
+            described = {"model_spec": spec, "metadata": {"signature_def": signatures.as_json(servable)}}
+            return orjson.dumps(described, option=orjson.OPT_INDENT_2)
+        statuses = [
+            {
+                "version": str(found.version),
+                "state": found.state.name,
+                "status": {"error_code": found.code.name, "error_message": message_of(found.message)},
+            }
+            for found in self._catalog.statuses(name, version, label)
+        ]
+        return orjson.dumps({"model_version_status": statuses}, option=orjson.OPT_INDENT_2)
+
+    async def _infer(self, route: _Route, body: bytes) -> bytes:
+        """A small request with a short run awaits nothing, since even an await that does not wait has its cost."""
+        _, method, name, version, label = route
+        servable = self._catalog.find(name, version, label)
+        if len(body) <= LARGEST_ON_LOOP:
+            signature, inputs, write = _decode(servable, method, body)
+            if (outputs := servable.run_if_short(inputs, signature)) is None:
+                outputs = await servable.run(inputs, signature)
+        else:
+            with servable:
+                signature, inputs, write = await convert(len(body), _decode, servable, method, body)
+                outputs = await servable.run(inputs, signature)
+        return write(outputs) if (size := size_of(outputs)) <= LARGEST_ON_LOOP else await convert(size, write, outputs)
 
 
 def _decode(servable: Servable, method: str, body: bytes) -> tuple[str, dict[str, Array], _Writer]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Self
 
 from tfrt.errors import Code, Error
-from tfrt.model.model import Model, Signature, choose_signature
+from tfrt.model.model import DEFAULT_SIGNATURE, Model, Signature, choose_signature
 from tfrt.serving import metrics
 from tfrt.serving.batching import Batcher
 from tfrt.serving.settings import Batching, Settings
@@ -45,15 +45,19 @@ class Servable:
 
     def signature_name(self, wanted: str | None) -> str:
         """An empty name is `serving_default`, or the only signature."""
-        return wanted if wanted and wanted in self.signatures else choose_signature([*self.signatures], wanted or None)
+        name = wanted or DEFAULT_SIGNATURE
+        return name if name in self.signatures else choose_signature([*self.signatures], wanted or None)
 
-    async def run(self, inputs: Arrays, signature: str | None, timeout: float | None = None) -> Arrays:
-        """The inputs have the signature's names and dtypes. The work stops after `timeout` seconds, or if cancelled."""
+    def run_if_short(self, inputs: Arrays, signature: str) -> Arrays | None:
+        """The inputs have the signature's names, in its order, and its dtypes."""
+        return None if self._batcher else self._workers.run_if_short(inputs, signature)
+
+    async def run(self, inputs: Arrays, signature: str, timeout: float | None = None) -> Arrays:
+        """The inputs may be in any order. The work stops after `timeout` seconds, or if cancelled."""
         if timeout is not None and timeout <= 0:
             raise Error("the request's deadline passed before it could run", Code.DEADLINE_EXCEEDED)
-        signature = self.signature_name(signature)
         named = {key: inputs[key] for key in self.signatures[signature].inputs}
-        if not self._batcher and (outputs := self._workers.run_if_short(named, signature)) is not None:
+        if (outputs := self.run_if_short(named, signature)) is not None:
             return outputs
         size = sum([array.nbytes for array in named.values()]) + text_bytes(named)
         if self._queued >= self._max_queue or (self._queued and self._queued_bytes + size > _MOST_QUEUED_BYTES):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import operator
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -22,10 +23,11 @@ _LEAST_THREADS = 4
 _SHORT_SECONDS = 0.0005
 _MOST_SHORT_SHAPES = 1024
 _MOST_SHORT_TEXT_BYTES = 4096
+_shape_of = operator.attrgetter("shape")
 
 
 def _shapes(inputs: Arrays) -> Shapes:
-    return tuple([array.shape for array in inputs.values()])
+    return tuple(map(_shape_of, inputs.values()))
 
 
 def text_bytes(inputs: Arrays) -> int:

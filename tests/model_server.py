@@ -40,15 +40,18 @@ class Server:
             text = response.read().decode()
         return response.status, json.loads(text) if response.getheader("content-type") == "application/json" else text
 
-    def channel(self):
-        options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+    def channel(self, **settings):
+        settings |= {"enable_http_proxy": 0, "max_receive_message_length": -1}
+        options = [(f"grpc.{name}", value) for name, value in settings.items()]
         return grpc.insecure_channel(f"127.0.0.1:{self.ports['gRPC']}", options)
 
 
 @contextlib.contextmanager
-def serving(*arguments, **options):
-    """Yields once both protocols listen, each on a free port."""
-    command = [Path(sys.executable).parent / "tfrt", "serve", "--rest-port=0", "--grpc-port=0", *map(str, arguments)]
+def serving(*arguments, limits=None, **options):
+    """Yields once both protocols listen, each on a free port. `limits` replace those that are too large to reach."""
+    lowering = f"from tfrt.serving import limits; vars(limits).update({limits}); from tfrt.cli.main import main; main()"
+    tfrt = [sys.executable, "-c", lowering] if limits else [Path(sys.executable).parent / "tfrt"]
+    command = [*tfrt, "serve", "--rest-port=0", "--grpc-port=0", *map(str, arguments)]
     with (
         tempfile.NamedTemporaryFile() as log,
         subprocess.Popen(command, stdout=log, stderr=log, **options) as process,

@@ -109,7 +109,7 @@ def test_a_broken_version_is_reported_and_retried(tmp_path, start):
     folder, new = tmp_path / "m", tmp_path / "m" / "2"
     folder.mkdir()
     flags = [f"--model_base_path={folder}", "--model_name=m", "--file_system_poll_wait_seconds=0.01"]
-    server = start(*flags, "--rest_api_port=0", "--port=0", "--enable_batching=false")
+    server = start(*flags, "--enable_batching=false")
     assert server.predict("m", [1.0]) == 404
     save_adder(folder / "1.bef", 1)
     eventually(lambda: server.predict("m", [1.0]) == [2])
@@ -332,7 +332,7 @@ def test_the_grace_period_ends_a_run_that_would_not(tmp_path, start, monkeypatch
         ("", ["missing"], 1, "cannot read 'missing'"),
         ("", ["file"], 1, "'file' is not a model"),
         ("", [DIGITS, "--token-file=file"], 1, "file: the token must be one word"),
-        ("", [DIGITS, "--ssl_config_file=file"], 2, "No such option"),
+        ("", [DIGITS, "--ssl_config_file=file"], 2, "is not supported; use --tls-cert"),
         ("", [DIGITS, "--host="], 2, "--host cannot be empty"),
         ("model_config_list { config { name: 'a' base_pth: 'b' } }", ["--config=file"], 1, 'no field named "base_pth"'),
         ("max_batch_size { value: 0 }", [DIGITS, "--enable-batching", "--batching_parameters_file=file"], 1, "least 1"),

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from tfrt import files
-from tfrt.cli.serve import serve
+from tfrt.cli.serve import Duration, serve
 from tfrt.cli.tool import complain, run_command
 from tfrt.errors import Error
 
@@ -247,9 +247,7 @@ def cache(action: str, clear: bool) -> None:
     "--hosts", "machines", metavar="A,B", help="Machines to share them among, through mpiexec; by default one each."
 )
 @click.option("--cores-per-host", default=1, type=click.IntRange(min=1), help="How many replicas each one has.")
-@click.option(
-    "--grace", default=10.0, type=click.FloatRange(0, 1e6), help="Seconds that the hosts have to end after a signal."
-)
+@click.option("--grace", default=10.0, type=Duration(0, 1e6), help="Seconds that the hosts have to end after a signal.")
 @click.argument("script")
 @click.argument("arguments", nargs=-1, metavar="[ARGS]...")
 def launch(

@@ -1,21 +1,20 @@
-"""TensorFlow Serving's gRPC services, and gRPC's health service."""
+"""TensorFlow Serving's gRPC services."""
 
 from __future__ import annotations
 
-import asyncio
 import functools
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from tfrt import files
 from tfrt.errors import Code, Error
 from tfrt.serving import limits, messages, predictions
 from tfrt.serving.catalog import Catalog
 from tfrt.serving.conversions import as_error, convert, message_of
+from tfrt.serving.health import Health
 from tfrt.serving.listening import REFUSAL, Access, Listener
 
 _PREDICTION, _MODEL = "tensorflow.serving.PredictionService", "tensorflow.serving.ModelService"
@@ -28,8 +27,17 @@ _METHODS: dict[str, tuple[str, str, Callable[..., Awaitable[Any]] | None]] = {
     f"/{_PREDICTION}/GetModelMetadata": ("metadata", "GetModelMetadataRequest", predictions.metadata),
     f"/{_MODEL}/GetModelStatus": ("status", "GetModelStatusRequest", None),
 }
-_MOST_CALLS = 4096
-_HEALTH_SECONDS = 0.25
+_OPTIONS = {
+    "grpc.max_receive_message_length": limits.MAX_BODY_BYTES,
+    "grpc.max_connection_idle_ms": int(limits.IDLE_SECONDS * 1000),
+    "grpc.so_reuseport": 0,
+    # By default, a client that pings more than once in five minutes loses its connection and its calls.
+    "grpc.keepalive_permit_without_calls": 1,
+    "grpc.http2.max_ping_strikes": 0,
+    # Calls that the loop has not yet taken are CANCELLED above these, where overload should be RESOURCE_EXHAUSTED.
+    "grpc.server.max_pending_requests": 4 * limits.MAX_CALLS,
+    "grpc.server.max_pending_requests_hard_limit": 8 * limits.MAX_CALLS,
+}
 
 
 def _wanted(request: Any) -> tuple[str, int | None, str | None]:
@@ -43,6 +51,7 @@ class _Services(grpc.GenericRpcHandler):
     def __init__(self, catalog: Catalog, access: Access) -> None:
         self._catalog = catalog
         self._access = access
+        self._held_bytes = 0
         self._handlers: dict[str, Any] = {
             path: grpc.unary_unary_rpc_method_handler(functools.partial(self._call, path)) for path in _METHODS
         }
@@ -58,7 +67,10 @@ class _Services(grpc.GenericRpcHandler):
         method, message_name, answer = _METHODS[path]
         start, name, code = time.monotonic(), "", Code.CANCELLED
         deadline = None if (seconds := context.time_remaining()) is None else start + seconds
+        self._held_bytes += len(data)
         try:
+            if self._held_bytes > limits.MAX_HELD_BYTES:
+                raise limits.overloaded()
             request = await convert(len(data), messages.parse, message_name, data)
             name, version, label = _wanted(request)
             if not name:
@@ -71,7 +83,7 @@ class _Services(grpc.GenericRpcHandler):
                 for found in self._catalog.statuses(name, version, label):
                     status = {"error_code": found.code, "error_message": message_of(found.message)}
                     response.model_version_status.add(version=found.version, state=found.state, status=status)
-            reply: bytes = response.SerializeToString()
+            reply = messages.serialize(response)
             code = Code.OK
         except Exception as exception:
             error = as_error(exception)
@@ -79,6 +91,7 @@ class _Services(grpc.GenericRpcHandler):
             context.set_code(grpc.StatusCode[code.name])
             context.set_details(message_of(error))
         finally:
+            self._held_bytes -= len(data)
             self._catalog.count_request(name, "grpc", method, code, time.monotonic() - start)
         return reply
 
@@ -87,35 +100,11 @@ async def _refuse(_: object, context: Any) -> None:
     await context.abort(grpc.StatusCode.UNAUTHENTICATED, REFUSAL)
 
 
-class _Health(health.aio.HealthServicer):  # type: ignore[misc]
-    def __init__(self, catalog: Catalog) -> None:
-        super().__init__()
-        self._catalog = catalog
-        self._was_ready: bool | None = None
-
-    async def _update(self) -> None:
-        if (is_ready := self._catalog.is_ready) != self._was_ready:
-            self._was_ready, statuses = is_ready, health_pb2.HealthCheckResponse
-            for service in ("", _PREDICTION, _MODEL):
-                await self.set(service, statuses.SERVING if is_ready else statuses.NOT_SERVING)
-
-    async def follow(self) -> None:
-        while True:
-            await self._update()
-            await asyncio.sleep(_HEALTH_SECONDS)
-
-    async def Check(self, request: Any, context: Any) -> Any:
-        await self._update()
-        return await super().Check(request, context)
-
-
-async def start_grpc(catalog: Catalog, access: Access, port: int) -> Listener:
-    """Port 0 takes a free one."""
-    options = [("grpc.max_receive_message_length", limits.MAX_BODY_BYTES), ("grpc.so_reuseport", 0)]
-    server = grpc.aio.server(
-        handlers=[_Services(catalog, access)], options=options, maximum_concurrent_rpcs=_MOST_CALLS
-    )
-    health_pb2_grpc.add_HealthServicer_to_server(servicer := _Health(catalog), server)
+async def start_grpc(catalog: Catalog, access: Access, port: int, arguments: Mapping[str, int | str]) -> Listener:
+    """Port 0 takes a free one. `arguments` are gRPC's own."""
+    options = {**_OPTIONS, "grpc.max_allowed_incoming_connections": limits.most_connections(), **arguments}
+    handlers = [_Services(catalog, access), Health(catalog, (_PREDICTION, _MODEL)).handler()]
+    server = grpc.aio.server(handlers=handlers, options=[*options.items()], maximum_concurrent_rpcs=limits.MAX_CALLS)
     try:
         if access.tls_context() and access.certificate:  # which says what is wrong with the files, as gRPC does not
             pair = files.read_bytes(access.key or access.certificate), files.read_bytes(access.certificate)
@@ -124,12 +113,5 @@ async def start_grpc(catalog: Catalog, access: Access, port: int) -> Listener:
             port = server.add_insecure_port(access.address(port))
     except RuntimeError:
         raise access.cannot_listen(port, "the port is taken, or the address is not this machine's") from None
-    following = asyncio.create_task(servicer.follow())
     await server.start()
-
-    async def drain(seconds: float) -> None:
-        following.cancel()
-        await servicer.enter_graceful_shutdown()
-        await server.stop(seconds)
-
-    return Listener(access.address(port), drain)
+    return Listener(access.address(port), server.stop)

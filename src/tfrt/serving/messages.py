@@ -9,6 +9,7 @@ from google.protobuf import message, message_factory
 
 from tfrt.errors import Error
 from tfrt.importers import protos
+from tfrt.serving import limits
 
 _BORROWED = ("SignatureDef", "TensorInfo", "Sparse", "Composite", "Shape", "Dim", "Tensor")
 _MESSAGES = {name: protos.MESSAGES[name] for name in _BORROWED} | {
@@ -49,6 +50,8 @@ _MESSAGES = {name: protos.MESSAGES[name] for name in _BORROWED} | {
     "GetModelStatusResponse": "model_version_status 1 *ModelVersionStatus",
     "ModelVersionStatus": "version 1 int64, state 2 int32, status 3 Status",
     "Status": "error_code 1 int32, error_message 2 string",
+    "HealthCheckRequest": "service 1 string",
+    "HealthCheckResponse": "status 1 int32",
     "PredictionLog": """classify_log 2 ?ExampleLog, regress_log 3 ?ExampleLog, multi_inference_log 4 ?MultiInferenceLog,
         predict_log 6 ?PredictLog""",
     "ExampleLog": "request 1 ExampleRequest",
@@ -70,5 +73,15 @@ def new(name: str, /, **fields: object) -> Any:
 def parse(name: str, data: bytes) -> Any:
     try:
         return _class(name).FromString(data)
-    except message.DecodeError:
+    except (message.DecodeError, UnicodeDecodeError, RecursionError):  # the others are pure Python's
         raise Error(f"the request is truncated, damaged or not a {name} message") from None
+
+
+def serialize(reply: Any) -> bytes:
+    try:
+        data: bytes = reply.SerializeToString()
+    except message.EncodeError:
+        raise limits.TooLarge("the reply", limits.MAX_REPLY_BYTES) from None
+    if len(data) > limits.MAX_REPLY_BYTES:
+        raise limits.TooLarge("the reply", limits.MAX_REPLY_BYTES)
+    return data

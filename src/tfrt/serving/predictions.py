@@ -36,6 +36,8 @@ async def predict(servable: Servable, request: Any, size: int, deadline: Deadlin
     inputs = await convert(size, tensor_protos.read_inputs, request.inputs, spec.inputs)
     outputs = await servable.run(inputs, name, _left(deadline))
     outputs = {key: outputs[key] for key in wanted or outputs}
+    if sum([array.nbytes for array in outputs.values()]) > limits.MAX_REPLY_BYTES:  # before they are copied
+        raise limits.TooLarge("the reply", limits.MAX_REPLY_BYTES)
     return await convert(size_of(outputs), _write_outputs, outputs, _naming("PredictResponse", servable, name))
 
 

@@ -8,7 +8,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple, NoReturn
 
 from tfrt.errors import Error
@@ -36,6 +36,7 @@ class Endpoints(NamedTuple):
     rest_seconds: float
     metrics_path: str
     grace_seconds: float
+    grpc_arguments: Mapping[str, int | str]
 
 
 def start_logging() -> None:
@@ -65,6 +66,7 @@ class _Server:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, on_signal)
         await asyncio.wait([serving])
+        self._catalog.is_draining = True
         if self._listeners and serving.cancelled():
             _log.info("draining")
         grace = self._endpoints.grace_seconds
@@ -96,7 +98,7 @@ class _Server:
                 self._catalog, endpoints.access, port, endpoints.rest_seconds, endpoints.metrics_path
             )
         if (port := endpoints.grpc_port) is not None:
-            self._listeners["gRPC"] = await start_grpc(self._catalog, endpoints.access, port)
+            self._listeners["gRPC"] = await start_grpc(self._catalog, endpoints.access, port, endpoints.grpc_arguments)
         print("\n".join(f"{name} on {listener.address}" for name, listener in self._listeners.items()), flush=True)
         watchers = [_every(self._settings.poll_seconds, self._refresh)]
         if isinstance(models, ConfigFile):

@@ -44,7 +44,8 @@ def test_the_kernel_is_not_told_to_give_up_before_our_own_deadlines(echo):
     limits = []
     for number in map(int, os.listdir("/proc/self/fd")):
         with contextlib.suppress(OSError), socket.fromfd(number, socket.AF_INET6, socket.SOCK_STREAM) as copy:
-            if int(echo.rpartition(":")[2]) in (copy.getsockname()[1], copy.getpeername()[1]):
+            ends = copy.getsockname(), copy.getpeername()
+            if int(echo.rpartition(":")[2]) in [end[1] for end in ends if isinstance(end, tuple)]:
                 limits.append(copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) or math.inf)
     assert len(limits) == 2 and min(limits) >= 1000 * MAX_SECONDS
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from record_files import random_records, write_records
+from support import tool
 
 import tfrt
 from tfrt.io import TFRecordOptions, TFRecordWriter, readers
@@ -61,6 +62,32 @@ def test_a_failed_write_fails_the_close_too():
         writer.write(bytes(100_000))
     with pytest.raises(tfrt.Error, match="an earlier write failed"):
         writer.close()
+
+
+def test_of_two_writers_the_last_to_close_wins_whole(tmp_path):
+    with TFRecordWriter(tmp_path / "out") as first, TFRecordWriter(tmp_path / "out") as second:
+        for _ in range(3):
+            first.write(b"1" * 10_000), second.write(b"2" * 10_000)
+    assert (read_by_tensorflow(tmp_path / "out"), os.listdir(tmp_path)) == ([b"1" * 10_000] * 3, ["out"])
+
+
+@pytest.mark.parametrize("path", ["memory://out"])
+def test_a_forked_child_leaves_its_parents_writer_alone(tmp_path, path):
+    script = f"""if True:
+        import os, sys, tfrt
+        with tfrt.io.TFRecordWriter("{path}") as writer:
+            writer.write(b"a")
+            if not os.fork():
+                try:
+                    writer.write(b"child")
+                except tfrt.Error as error:
+                    sys.exit(print(error.code.name))
+            os.wait()
+            writer.write(b"b")
+        print(list(tfrt.io.readers.RecordReader("{path}")))
+    """
+    done = tool("python", "-W", "ignore", "-c", script, cwd=tmp_path)
+    assert (done.stdout, done.stderr) == (b"FAILED_PRECONDITION\n[b'a', b'b']\n", b"")
 
 
 def test_mistakes(tmp_path, monkeypatch):

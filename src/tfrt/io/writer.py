@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 import warnings
 import weakref
@@ -48,10 +49,11 @@ class TFRecordWriter:
         if compression:
             self._deflater = zlib.compressobj(-1 if level is None else level, wbits=streams.WINDOW_BITS[compression])
         self._lock = threading.Lock()
-        self._has_failed = False
+        self._failure = ""
         self._stack = contextlib.ExitStack()
         self._file = self._stack.enter_context(paths.replacing(self._path))
         self._abandon = weakref.finalize(self, _abandon, self._stack, self._path)
+        _writers.add(self)
 
     def write(self, record: bytes | str) -> None:
         frame = _native.frame_of(record if type(record) is bytes else self._bytes_of(record))
@@ -76,7 +78,7 @@ class TFRecordWriter:
 
     def close(self) -> None:
         with self._lock:
-            if self._abandon.alive or self._has_failed:
+            if self._abandon.alive or self._failure:
                 self._require_open()
                 try:
                     self._file.write(self._deflater.flush() if self._deflater else b"")
@@ -110,15 +112,31 @@ class TFRecordWriter:
 
     def _require_open(self) -> None:
         if not self._abandon.alive:
-            problem = "an earlier write failed" if self._has_failed else "the writer is closed"
-            raise self._error(problem, Code.FAILED_PRECONDITION)
+            raise self._error(self._failure or "the writer is closed", Code.FAILED_PRECONDITION)
 
     def _fail(self, error: BaseException) -> NoReturn:
         """Part of a record may have been written, so the file must never appear."""
-        self._has_failed = True
+        self._failure = "an earlier write failed"
         self._abandon.detach()
         _discard(self._stack)
         raise from_os_error(error, f"write '{self._path}'") if isinstance(error, OSError) else error
+
+    def _disown(self) -> None:
+        """In a forked child, which would otherwise write its copy of the buffer into its parent's file."""
+        self._lock = threading.Lock()
+        if self._abandon.detach():
+            self._failure = "a writer cannot be used in a forked child"
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._file.fileno(), inheritable=False)
+
+
+def _disown_writers() -> None:
+    for writer in _writers:
+        writer._disown()
+
+
+_writers = weakref.WeakSet[TFRecordWriter]()
+os.register_at_fork(after_in_child=_disown_writers)
 
 
 def _discard(stack: contextlib.ExitStack) -> None:

@@ -22,7 +22,7 @@ class Health:
         self._services = {"", *services}
 
     def handler(self) -> Any:
-        methods = {
+        methods: dict[str, Any] = {
             "Check": grpc.unary_unary_rpc_method_handler(self._check),
             "Watch": grpc.unary_stream_rpc_method_handler(self._watch),
         }

@@ -30,7 +30,7 @@ _PROBE_SECONDS = 0.2
 _TOKEN_KEY = "tfrt-token-bin"
 _LONG = "Long"  # ends the name of a method's twin for requests of several chunks, which costs the caller a thread
 _PATIENCE_SECONDS = 1_000_000
-# Our own deadlines say when a peer is lost. gRPC would drop one that is paused or cut off for 20 to 60 s.
+# Our own deadlines say when a peer is lost. gRPC would drop one that acknowledges nothing for 20 s.
 _PATIENCE = tuple(
     (f"grpc.{name}", _PATIENCE_SECONDS * 1000)
     for name in ("keepalive_timeout_ms", "http2.ping_timeout_ms", "http2.settings_timeout")

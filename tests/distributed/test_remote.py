@@ -117,6 +117,15 @@ def test_ops_run_where_they_are_placed_or_where_their_inputs_are(cluster):
     assert crossed.to(FIRST) is crossed
 
 
+def test_a_constant_of_another_dtype_stays_where_its_tensor_is(cluster):
+    x = tfrt.constant([1, 300], device=SECOND)
+    wide = tfrt.constant(x, np.float64)
+    assert (wide.device, wide.dtype, wide.numpy().tolist()) == (SECOND, np.float64, [1, 300])
+    assert tfrt.constant(x, np.int64, device=FIRST).device == FIRST
+    with pytest.raises(tfrt.Error, match="300"):
+        tfrt.constant(x, np.int8)
+
+
 def test_attributes_lists_and_shapes_that_follow_the_data(cluster):
     x = np.array([3, 1, 3, -2], np.int32)
     with tfrt.device(FIRST):

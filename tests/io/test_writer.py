@@ -71,10 +71,31 @@ def test_of_two_writers_the_last_to_close_wins_whole(tmp_path):
     assert (read_by_tensorflow(tmp_path / "out"), os.listdir(tmp_path)) == ([b"1" * 10_000] * 3, ["out"])
 
 
-@pytest.mark.parametrize("path", ["memory://out"])
+def test_a_killed_writer_leaves_nothing(tmp_path):
+    try:
+        os.close(os.open(tmp_path, os.O_TMPFILE | os.O_WRONLY))
+    except (OSError, AttributeError):
+        pytest.skip("this file system has no unnamed files")
+    script = "import os, tfrt; w = tfrt.io.TFRecordWriter('out'); w.write(bytes(99_999)); os.kill(os.getpid(), 9)"
+    assert (tool("python", "-c", script, cwd=tmp_path, check=False).returncode, os.listdir(tmp_path)) == (-9, [])
+
+
+@pytest.mark.parametrize("can_link", [True, False])
+def test_the_file_is_copied_only_where_it_cannot_be_linked(tmp_path, monkeypatch, can_link):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    monkeypatch.setattr("shutil.copyfileobj" if can_link else "os.link", refuse)
+    with TFRecordWriter(tmp_path / "out") as writer:
+        writer.write(b"a")
+    assert (read_by_tensorflow(tmp_path / "out"), os.listdir(tmp_path)) == ([b"a"], ["out"])
+
+
+@pytest.mark.parametrize("path", ["out", "memory://out"])
 def test_a_forked_child_leaves_its_parents_writer_alone(tmp_path, path):
     script = f"""if True:
         import os, sys, tfrt
+        vars(os).pop("O_TMPFILE", None)  # as on NFS, so that there is a name for the child to remove
         with tfrt.io.TFRecordWriter("{path}") as writer:
             writer.write(b"a")
             if not os.fork():

@@ -161,11 +161,14 @@ def constant(value: object, dtype: Any = None, *, device: str | None = None) -> 
     """A handle to a copy of an array, a number, text or nested lists.
 
     An array keeps its dtype; Python's floats become float32 and its integers int32. `dtype` converts within a kind, or
-    from integer to float. `device` is by default that of the `tfrt.device` block.
+    from integer to float. `device` is by default that of the `tfrt.device` block, or else a tensor's own.
     """
     handle = unplaced_constant(value, dtype)
-    if device is None and (_native.device_scope.get(...) is ... or _native.tracer()):
+    if device is None and _native.tracer():
         return handle
+    if device is None and _native.device_scope.get(...) is ...:
+        placed = _native.placed_tensor(value)
+        return moved(handle, placed.device) if placed else handle
     chosen = choose_device(device)
     if device is None and chosen and chosen.is_local and handle.dtype.hasobject:
         return handle

@@ -115,7 +115,7 @@ def parse(message_name: str, data: bytes, what: str) -> Any:
     parsed = message_class(message_name)()
     try:
         parsed.ParseFromString(data)
-    except message.DecodeError:
+    except (message.DecodeError, UnicodeDecodeError, RecursionError):  # the others are pure Python's
         raise Error(f"{what} is truncated, damaged or not a {message_name} message", Code.DATA_LOSS) from None
     return parsed
 

@@ -204,3 +204,5 @@ def test_registering_a_kernel_checks_its_name_and_signature():
         tfrt.extend.register_kernel("tfrt_dht.print_tensor", "-> i32")
     with pytest.raises(tfrt.Error, match="signature must read like"):
         tfrt.extend.register_kernel("mine.kernel", "i32")
+    with pytest.raises(tfrt.Error, match="must be strings, but are 3"):
+        tfrt.extend.register_kernel(3, "-> i32")

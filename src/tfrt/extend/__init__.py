@@ -44,6 +44,8 @@ def register_kernel(name: str, signature: str) -> Callable[[_F], _F]:
     `signature` reads like `"i32, !t.tensor -> f32 {scale: f32}"`. The function takes the operands as arguments and the
     attributes as keywords, and returns the results. Chains are left out on both sides.
     """
+    if not isinstance(name, str) or not isinstance(signature, str):
+        raise Error(f"a kernel's name and signature must be strings, but are {name!r:.80} and {signature!r:.80}")
     parse_signature(signature)
     if registry.find(name, in_plugins=False) is not None:
         raise Error(f"a kernel named '{name}' is registered already", Code.ALREADY_EXISTS)

@@ -8,8 +8,8 @@
 
 #if defined(__x86_64__)
 #include <nmmintrin.h>
-#elif defined(__ARM_FEATURE_CRC32)
-#include <arm_acle.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 namespace tfrt::records {
@@ -52,9 +52,12 @@ uint32_t AddWordsByTable(uint32_t crc, const char* words, size_t count) {
   for (size_t i = 0; i < count; ++i) wide = _mm_crc32_u64(wide, Load<uint64_t>(words + 8 * i));
   return wide;
 }
-#elif defined(__ARM_FEATURE_CRC32)
-uint32_t AddWordsByInstruction(uint32_t crc, const char* words, size_t count) {
-  for (size_t i = 0; i < count; ++i) crc = __crc32cd(crc, Load<uint64_t>(words + 8 * i));
+#elif defined(__aarch64__)
+// In assembly, since compilers disagree on how one function asks for the extension.
+[[maybe_unused]] uint32_t AddWordsByInstruction(uint32_t crc, const char* words, size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    asm(".arch_extension crc\ncrc32cx %w0, %w0, %x1" : "+r"(crc) : "r"(Load<uint64_t>(words + 8 * i)));
+  }
   return crc;
 }
 #endif
@@ -67,6 +70,8 @@ const auto kAddWords = []() -> uint32_t (*)(uint32_t, const char*, size_t) {
   return __builtin_cpu_supports("sse4.2") ? AddWordsByInstruction : AddWordsByTable;
 #elif defined(__ARM_FEATURE_CRC32)
   return AddWordsByInstruction;
+#elif defined(__aarch64__) && defined(__linux__)
+  return getauxval(AT_HWCAP) & HWCAP_CRC32 ? AddWordsByInstruction : AddWordsByTable;
 #else
   return AddWordsByTable;
 #endif

@@ -1,15 +1,41 @@
 cmake_minimum_required(VERSION 3.21)
-project(tfrt LANGUAGES CXX)
+project(tfrt LANGUAGES NONE)
+
+string(CONCAT compiler_advice "tfrt needs a C++20 compiler: GCC 11 or Clang 14, or a later one. "
+       "Install one with `apt install g++`, `dnf install gcc-c++` or `conda install -c conda-forge gxx`, "
+       "or set CXX to the one that you have.")
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  unset(CMAKE_CXX_COMPILER CACHE)  # so that the next try looks again
+  message(FATAL_ERROR "No working C++ compiler was found. ${compiler_advice}")
+endif()
+enable_language(CXX)
+set(oldest_GNU 11)
+set(oldest_Clang 14)
+if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS "${oldest_${CMAKE_CXX_COMPILER_ID}}")
+  message(FATAL_ERROR "${CMAKE_CXX_COMPILER} is version ${CMAKE_CXX_COMPILER_VERSION}. ${compiler_advice}")
+endif()
 
 option(TFRT_EMULATE_AVX512 "Build the 16-lane primitives from AVX2 instructions, to test them on any x86-64" OFF)
+set(TFRT_SANITIZE "" CACHE STRING "What to give to -fsanitize=")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
+if(TFRT_SANITIZE)
+  add_compile_options(-fsanitize=${TFRT_SANITIZE} -fno-sanitize-recover=all -O1 -g1 -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TFRT_SANITIZE})
+endif()
+
 find_package(Threads REQUIRED)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module NumPy)
+if(NOT Python_FOUND)
+  message(FATAL_ERROR "tfrt needs the headers of Python and NumPy. "
+          "Install Python's with `apt install python3-dev` or `dnf install python3-devel`.")
+endif()
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/host/*.cc native/executor/*.cc native/collectives/*.cc native/records/*.cc

@@ -6,8 +6,10 @@ NATIVE := CMakeLists.txt $(wildcard native/*/* src/tfrt/include/*)
 OPENCL := examples/opencl_device
 # Editable, with the build folder kept, so that a change to one C++ file recompiles only that file.
 INSTALL = $(PIP) --no-build-isolation --config-settings=build-dir=build/native --editable
+PRIMITIVE_TESTS := $(addprefix tests/backends/test_,primitives.py fused_primitives.py mirror_pad.py processor.py)
+THREAD_TESTS := tests/host/test_stress.py tests/host/test_executor.py tests/model/test_futures.py
 
-.PHONY: demo test test-slow test-wide generated lint bench gpu clean
+.PHONY: demo test test-slow test-wide test-arm test-install sanitize fuzz generated lint bench gpu clean
 .PRECIOUS: $(VENV)/extra-%
 
 demo: $(VENV)/installed
@@ -25,6 +27,21 @@ test-wide: $(VENV)/extra-test
 	$(PIP) --no-build-isolation --no-deps --config-settings=build-dir=build/wide \
 		--config-settings=cmake.define.TFRT_EMULATE_AVX512=ON --editable .
 	$(BIN)/pytest -q tests/backends tests/compiler tests/model; status=$$?; $(MAKE) $(VENV)/installed && exit $$status
+
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user, and micromamba.
+test-arm: $(VENV)/tools
+	tests/builds/arm.sh $(BIN)/python $(PRIMITIVE_TESTS) tests/host/test_stress.py tests/model/test_function.py
+
+test-install: $(VENV)/extra-test
+	$(BIN)/pytest -q tests/builds/test_install.py
+
+# Needs GCC. ThreadSanitizer cannot follow the locks inside TensorFlow and gRPC, so its tests use neither.
+sanitize: $(VENV)/extra-test
+	STRESS_ROUNDS=20 tests/builds/sanitize.sh $(BIN)/python thread $(THREAD_TESTS)
+	STRESS_ROUNDS=20 tests/builds/sanitize.sh $(BIN)/python address $(THREAD_TESTS) $(PRIMITIVE_TESTS)
+
+fuzz: $(VENV)/extra-test $(VENV)/extra-fuzz
+	$(BIN)/python fuzz/run.py
 
 # The files that follow from the op registry.
 generated: $(VENV)/installed
@@ -51,10 +68,11 @@ bench: $(VENV)/extra-bench
 	$(BIN)/python benchmarks/data.py
 	$(BIN)/python benchmarks/all_reduce.py
 	$(BIN)/python benchmarks/machines.py
+	$(BIN)/python benchmarks/remote.py
 	$(BIN)/python benchmarks/serving.py
 
 # Needs an NVIDIA GPU. The first command fails without one, where the tests would only skip.
-gpu: $(VENV)/extra-test $(VENV)/extra-cuda $(VENV)/extra-bench
+gpu: $(VENV)/serving-api $(VENV)/extra-cuda $(VENV)/extra-bench
 	$(BIN)/tfrt devices --check cuda
 	$(BIN)/pytest -q -m gpu tests
 	$(BIN)/pytest -q -m gpu tests/slow

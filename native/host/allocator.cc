@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "host/sanitizer.h"
+
 namespace tfrt {
 
 namespace {
@@ -39,7 +41,12 @@ void* Keep(void* block, size_t size) {
 // Not posix_memalign, whose leftovers keep glibc from reusing the blocks that another thread frees.
 void* Allocator::Allocate(size_t size) {
   if (size > SIZE_MAX / 2) return nullptr;
-  void* block = size >= kSmallestKept ? TakeKept(size) : nullptr;
+  void* block = nullptr;
+  if (kAddressSanitizer) {
+    if (posix_memalign(&block, kAlignment, size) == 0) bytes_allocated += size;
+    return block;
+  }
+  if (size >= kSmallestKept) block = TakeKept(size);
   if (!block && !(block = std::malloc(size + kAlignment))) return nullptr;
   bytes_allocated.fetch_add(size, std::memory_order_relaxed);
   const uintptr_t address = (reinterpret_cast<uintptr_t>(block) + kAlignment) & ~(kAlignment - 1);
@@ -54,6 +61,7 @@ void* Allocator::Allocate(size_t size) {
 
 void Allocator::Deallocate(void* pointer, size_t size) {
   bytes_freed.fetch_add(size, std::memory_order_relaxed);
+  if (kAddressSanitizer) return std::free(pointer);
   void* block = static_cast<void**>(pointer)[-1];
   std::free(size >= kSmallestKept && size <= kLargestKept ? Keep(block, size) : block);
 }

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "host/sanitizer.h"
+
 namespace tfrt {
 
 class BlockingPool;
@@ -59,6 +61,7 @@ struct Recycled {
 };
 
 inline void* ThreadState::TakeBlock(size_t bytes) {
+  if (kAddressSanitizer) return ::operator new(bytes);
   const size_t steps = bytes / kBlockStep + 1;
   if (steps >= kBlockClasses || !free_lists_[steps]) return ::operator new(steps * kBlockStep);
   steps_kept_ -= steps;
@@ -66,6 +69,7 @@ inline void* ThreadState::TakeBlock(size_t bytes) {
 }
 
 inline void ThreadState::ReturnBlock(void* block, size_t bytes) {
+  if (kAddressSanitizer) return ::operator delete(block);
   const size_t steps = bytes / kBlockStep + 1;
   if (steps >= kBlockClasses || steps_kept_ >= kMostBytesKept / kBlockStep) return ::operator delete(block);
   steps_kept_ += steps;

@@ -26,7 +26,9 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 if(TFRT_SANITIZE)
-  add_compile_options(-fsanitize=${TFRT_SANITIZE} -fno-sanitize-recover=all -O1 -g1 -fno-omit-frame-pointer)
+  # With a check on every access, optimising takes longer than the tests do.
+  set(level $<IF:$<STREQUAL:${TFRT_SANITIZE},thread>,-O1,-Og>)
+  add_compile_options(-fsanitize=${TFRT_SANITIZE} -fno-sanitize-recover=all ${level} -g1 -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TFRT_SANITIZE})
 endif()
 

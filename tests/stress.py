@@ -37,7 +37,7 @@ def saved(folder, function, *specs):
 def random_dataflow(folder, rng):
     """A function whose kernels fan out into tasks, calls and parallel loops, and the value that it gives for 3."""
     later = '"tfrt_test.async_add.i32"(%v{}, %v{}) : (i32, i32) -> i32'
-    adds = [later, later, "tfrt.add.i32 %v{}, %v{}", "tfrt.call @add(%v{}, %v{}) : (i32, i32) -> i32"]
+    adds = [later, *["tfrt.add.i32 %v{}, %v{}", "tfrt.call @add(%v{}, %v{}) : (i32, i32) -> i32"] * 7]
     values, lines = [3], []
     for index in range(1, 200):
         a, b = rng.integers(index, size=2)
@@ -47,7 +47,9 @@ def random_dataflow(folder, rng):
     body = "\n".join(lines)
     text = f"""
         func.func @add(%v0: i32, %v1: i32) -> i32 {{
-          %sum = {later.format(0, 1)}
+          %twice = tfrt.add.i32 %v0, %v0
+          %difference = tfrt.minus.i32 %v1, %v0
+          %sum = tfrt.add.i32 %twice, %difference
           tfrt.return %sum : i32
         }}
         func.func @main(%v0: i32) -> (i32, !tfrt.chain) {{

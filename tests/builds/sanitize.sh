@@ -23,7 +23,7 @@ PATH=$(dirname "$(realpath -s "$python")"):$PATH CXX=g++ "$folder/venv/bin/pytho
 rm -rf "$reports" && mkdir "$reports"
 export ASAN_OPTIONS=log_path=$reports/address:detect_leaks=0:allocator_may_return_null=1:malloc_context_size=8
 export UBSAN_OPTIONS=log_path=$reports/undefined:print_stacktrace=1
-export TSAN_OPTIONS=log_path=$reports/thread:allocator_may_return_null=1:die_after_fork=0:ignore_noninstrumented_modules=0
+export TSAN_OPTIONS=log_path=$reports/thread:allocator_may_return_null=1:die_after_fork=0:suppressions=$PWD/tests/builds/glibc.supp
 # Python is not linked with the runtime, which must come first and find the C++ library's functions when it starts.
 preload="$(g++ -print-file-name=$runtime) $(g++ -print-file-name=libstdc++.so)"
 

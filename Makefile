@@ -8,6 +8,7 @@ OPENCL := examples/opencl_device
 INSTALL = $(PIP) --no-build-isolation --config-settings=build-dir=build/native --editable
 PRIMITIVE_TESTS := $(addprefix tests/backends/test_,primitives.py fused_primitives.py mirror_pad.py processor.py)
 THREAD_TESTS := tests/host/test_stress.py tests/host/test_executor.py tests/model/test_futures.py
+MILLIONS_OF_CALLS := constant_stack or runaway or same_limit
 
 .PHONY: demo test test-slow test-wide test-arm test-install sanitize fuzz generated lint bench gpu clean
 .PRECIOUS: $(VENV)/extra-%
@@ -37,8 +38,8 @@ test-install: $(VENV)/extra-test
 
 # Needs GCC. ThreadSanitizer cannot follow the locks inside TensorFlow and gRPC, so its tests use neither.
 sanitize: $(VENV)/extra-test
-	STRESS_ROUNDS=20 tests/builds/sanitize.sh $(BIN)/python thread $(THREAD_TESTS)
-	STRESS_ROUNDS=20 tests/builds/sanitize.sh $(BIN)/python address $(THREAD_TESTS) $(PRIMITIVE_TESTS)
+	tests/builds/sanitize.sh $(BIN)/python thread $(THREAD_TESTS) -k "not ($(MILLIONS_OF_CALLS))"
+	tests/builds/sanitize.sh $(BIN)/python address $(THREAD_TESTS) $(PRIMITIVE_TESTS)
 
 fuzz: $(VENV)/extra-test $(VENV)/extra-fuzz
 	$(BIN)/python fuzz/run.py

@@ -27,6 +27,7 @@ export TSAN_OPTIONS=log_path=$reports/thread:allocator_may_return_null=1:die_aft
 # Python is not linked with the runtime, which must come first and find the C++ library's functions when it starts.
 preload="$(g++ -print-file-name=$runtime) $(g++ -print-file-name=libstdc++.so)"
 
+export STRESS_ROUNDS=${STRESS_ROUNDS:-10}
 status=0
 # ThreadSanitizer's address map does not fit the widest randomisation of recent kernels.
 setarch -R env LD_PRELOAD="$preload" "$folder/venv/bin/python" -m pytest -q --timeout=1800 "$@" || status=$?

@@ -26,8 +26,10 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 if(TFRT_SANITIZE)
-  # With a check on every access, optimising takes longer than the tests do.
-  set(level $<IF:$<STREQUAL:${TFRT_SANITIZE},thread>,-O1,-Og>)
+  set(level -O1)
+  if(TFRT_SANITIZE MATCHES address)
+    set(level -Og)  # with so many checks, optimising would take longer than the tests do
+  endif()
   add_compile_options(-fsanitize=${TFRT_SANITIZE} -fno-sanitize-recover=all ${level} -g1 -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TFRT_SANITIZE})
 endif()

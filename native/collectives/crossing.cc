@@ -116,12 +116,17 @@ void Crossing::Transfer() {
 // The route goes round the source's machine, and then through each of the others.
 Crossing::Hop Crossing::HopFrom(uint32_t source, const std::byte* data) {
   const auto machine_of = [&](uint32_t member) { return MachineOf(member); };
-  const auto index_of = [&](uint32_t member) -> size_t {
-    const auto machine = std::ranges::equal_range(by_machine_, MachineOf(member), {}, machine_of);
-    return std::ranges::find(machine, member) - by_machine_.begin();
+  // Not ranges::equal_range, whose result Clang before 16 cannot compile with GCC's library.
+  const auto neighbours_of = [&](uint32_t member) {
+    return std::span(std::ranges::lower_bound(by_machine_, MachineOf(member), {}, machine_of),
+                     std::ranges::upper_bound(by_machine_, MachineOf(member), {}, machine_of));
   };
-  const auto home = std::ranges::equal_range(by_machine_, MachineOf(source), {}, machine_of);
-  const size_t size = by_machine_.size(), first = home.begin() - by_machine_.begin(), turn = index_of(source) - first;
+  const auto index_of = [&](uint32_t member) -> size_t {
+    const auto machine = neighbours_of(member);
+    return std::to_address(std::ranges::find(machine, member)) - by_machine_.data();
+  };
+  const auto home = neighbours_of(source);
+  const size_t size = by_machine_.size(), first = home.data() - by_machine_.data(), turn = index_of(source) - first;
   const auto stop = [&](size_t at) -> int64_t {
     return at < size ? by_machine_[(first + (at < home.size() ? (at + turn) % home.size() : at)) % size] : kNobody;
   };
@@ -179,7 +184,7 @@ void Crossing::ReduceInShares() {
       totals.push_back({output() + ours, kNobody, members_[other], 0, our_bytes});
     }
     for (auto* hops : {&inputs, &totals})
-      std::ranges::stable_partition(*hops, [](const Hop& hop) { return hop.from == kNobody; });
+      std::stable_partition(hops->begin(), hops->end(), [](const Hop& hop) { return hop.from == kNobody; });
     operands.push_back(output() + ours);
     Relay(inputs, share, share);
     if (!error_) Reduce(operands, our_bytes);

@@ -28,7 +28,8 @@ void ForEachRow(std::span<const CrossedColumn> columns, int64_t rows, Visit visi
     int64_t count = 1;
     next = row + 1;
     for (size_t i = 0; i < columns.size(); ++i) {
-      const auto& [indices, width] = columns[i];
+      const auto& indices = columns[i].indices;
+      const auto width = columns[i].width;
       Run& run = runs[i];
       if (width == 0) return;
       if (width == CrossedColumn::kSparse) {

@@ -56,7 +56,9 @@ class Frame {
         result_slots_(reinterpret_cast<AsyncValue**>(registers_ + function.registers.size())),
         missing_(reinterpret_cast<uint32_t*>(result_slots_ + function.results.size())),
         links_(missing_ + function.kernels.size()) {
-    std::memcpy(result_slots_, function.frame_template.data(), function.frame_template.size() * sizeof(uint32_t));
+    if (const auto& words = function.frame_template; !words.empty()) {
+      std::memcpy(result_slots_, words.data(), words.size() * sizeof(uint32_t));
+    }
   }
 
   // Until now the caller has kept the program and the request alive.

@@ -80,6 +80,13 @@ def test_any_part_of_a_sliced_tensor(tmp_path):
             checkpoint.read(name, request)
 
 
+def test_slices_that_leave_a_gap_are_refused(tmp_path):
+    prefix, specs = str(tmp_path / "slices"), ["6 0,3", "6 1,3"]
+    tf.raw_ops.SaveV2(prefix=prefix, tensor_names=["w", "w"], shape_and_slices=specs, tensors=[[1, 2, 3], [2, 3, 4]])
+    with pytest.raises(tfrt.Error, match="overlap, and leave a gap"):
+        Checkpoint(prefix).read(b"w")
+
+
 def test_snappy():
     literal, long_literal = b"\x08abc", b"\xf0\x3f" + bytes(range(64))
     copies = b"\x0d\x03" + b"\x0a\x01\x00" + b"\x07\x0d\x00\x00\x00"
@@ -170,13 +177,17 @@ def test_a_model_touches_no_file_unless_it_is_allowed(tmp_path):
     closed, opened = tfrt.load(folder), tfrt.load(folder, allow_files=[allowed])
     assert opened(source="assets/own.txt", target=str(allowed / "copy"))["contents"] == b"own"
     assert opened(source=str(allowed / "copy"), target=str(allowed / "again"))["contents"] == b"own"
-    sources = (private, "assets/link.txt", "assets/../../private.txt", allowed / "link.txt", allowed / "../private.txt")
+    sources = (private, "assets/../../private.txt", allowed / "link.txt", allowed / "../private.txt")
     attempts = [(opened, source, allowed / "copy") for source in sources]
     attempts += [(closed, "assets/own.txt", allowed / "new"), (opened, "assets/own.txt", allowed / "link.txt")]
     for model, source, target in attempts:
         with pytest.raises(tfrt.Error, match="allow_files") as raised:
             model(source=str(source), target=str(target))
         assert raised.value.code == tfrt.Code.PERMISSION_DENIED
+    for source in ("assets/missing.txt", "assets/link.txt"):
+        with pytest.raises(tfrt.Error, match=f"no asset '{source}'.*missing, or is a link.*allow_files") as raised:
+            opened(source=source, target=str(allowed / "copy"))
+        assert raised.value.code == tfrt.Code.NOT_FOUND
     assert (private.read_text(), (allowed / "copy").read_text(), (allowed / "new").exists()) == (
         "private",
         "own",

@@ -30,14 +30,23 @@ class Checkpoint:
         if header.endianness:
             raise Error(f"'{self._index}' is big-endian, which is not supported", Code.UNIMPLEMENTED)
         self._shard_count: int = header.num_shards
+        self._check_ranges()
 
-    def check_lengths(self) -> None:
+    def _check_ranges(self) -> None:
         """A data file must reach the end of its last tensor, read or not. One that is never read may be absent."""
-        ends: dict[int, int] = {}
+        ranges = []
         for key in filter(None, self._entries):
-            entry = self._entry(key, key.decode(errors="replace"))
-            ends[entry.shard_id] = max(ends.get(entry.shard_id, 0), entry.offset + entry.size)
-        for shard, end in ends.items():
+            entry = self._entry(key, name := key.decode(errors="replace"))
+            ranges.append((entry.shard_id, entry.offset, entry.size, name))
+        ends: dict[int, tuple[int, str]] = {}
+        for shard, offset, size, name in sorted(ranges):
+            end, last = ends.get(shard, (0, ""))
+            # Tensors that shared bytes would let a small file stand for any amount of data.
+            if size > 0 and 0 <= offset < end:
+                problem = f"{name!r} starts at byte {offset}, inside {last!r}, which ends at {end}"
+                raise Error(f"'{self._index}' is damaged: its tensors overlap: {problem}", Code.DATA_LOSS)
+            ends[shard] = max((end, last), (offset + size, name))
+        for shard, (end, _) in ends.items():
             if os.path.isfile(path := self._shard_path(shard)):
                 _read_range(path, end, 0, f"the last tensor in '{path}' is truncated or damaged")
 
@@ -75,8 +84,11 @@ class Checkpoint:
         if sum(piece.size for _, piece in pieces) != math.prod(map(len, wanted)):
             raise Error(f"the slices of '{name}' in '{self._index}' do not add up to it", Code.DATA_LOSS)
         result = np.full(tuple(map(len, wanted)), b"" if dtype is dtypes.STRING else 0, dtype.numpy)
+        is_filled = np.zeros(result.shape, bool)
         for place, piece in pieces:
-            result[place] = piece
+            result[place], is_filled[place] = piece, True
+        if not is_filled.all():
+            raise Error(f"the slices of '{name}' in '{self._index}' overlap, and leave a gap", Code.DATA_LOSS)
         return result
 
     def _stored(self, entry: Any, name: str) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -75,12 +76,12 @@ class ImportedSavedModel(ImportedModel):
         if not restores:
             return
         checkpoint, users = Checkpoint(os.path.join(self.path, "variables", "variables")), graph.users_of(body)
-        checkpoint.check_lengths()
+        read = functools.cache(checkpoint.read)  # a graph may name one tensor any number of times
         edits: dict[Operation, Sequence[Operation]] = {}
         replacements: dict[Value, Value] = {}
         for restore in restores:
             constants = {
-                result: graph.make_constant(checkpoint.read(*request), restore.location)
+                result: graph.make_constant(read(*request), restore.location)
                 for result, request in zip(restore.results, _requests(restore), strict=False)
                 if result in users
             }

@@ -74,15 +74,22 @@ def table(entries):
     return first + second + handles.ljust(40, b"\0") + struct.pack("<Q", 0xDB4775248B80FB57)
 
 
-def index_claiming(elements, size=None):
+def changed_index(change):
     entries = read_table((DIGITS / INDEX).read_bytes(), INDEX)
-    for key in filter(None, entries):
-        entry = protos.parse("BundleEntry", entries[key], "")
-        entry.shape.Clear()
-        entry.shape.dim.add(size=elements)
-        entry.size = size or entry.size
+    for number, key in enumerate(filter(None, entries)):
+        change(entry := protos.parse("BundleEntry", entries[key], ""), number)
         entries[key] = entry.SerializeToString()
     return table((0, key, value) for key, value in entries.items())
+
+
+def index_claiming(elements, size=None):
+    def claim(entry, number):
+        entry.shape.Clear()
+        entry.shape.dim.add(size=elements)
+        if size:
+            entry.offset, entry.size = number * size, size
+
+    return changed_index(claim)
 
 
 LONG_KEYS = [(0, b"k" * 60_000, b""), *((60_000, number.to_bytes(2), b"") for number in range(30_000))]
@@ -109,10 +116,21 @@ CASES = {
     "nested.mlir": ("func.func @f() attributes {a = " + "[" * 100_000, ".*nest.*100"),
     "splat.mlir": (
         'func.func @f() {\n"tfrt_test.flat"() {a = dense<1.0> : tensor<68719476736xf32>} : () -> ()\ntfrt.return }',
-        "INVALID_ARGUMENT.*cannot encode",
+        "INVALID_ARGUMENT.*cannot encode.*274877906944 bytes, and the limit is 1 GiB",
+    ),
+    "splats.mlir": (
+        'func.func @f() {\n"tfrt_test.flat"() {a = ['
+        + "dense<1> : tensor<1073741824xi8>, " * 99
+        + "0]} : () -> ()\ntfrt.return }",
+        "INVALID_ARGUMENT.*limit of 2 GiB",
+    ),
+    "splat_beyond_the_cap.mlir": (
+        'func.func @f() {\n"tfrt_test.flat"() {a = dense<1> : tensor<1073741824xi8>} : () -> ()\ntfrt.return }',
+        "RESOURCE_EXHAUSTED.*memory",
     ),
     "shape": (index_claiming(1 << 38), "DATA_LOSS.*does not match its size"),
     "size": (index_claiming(1 << 38, 1 << 40), "DATA_LOSS.*but the file has"),
+    "shared_bytes": (changed_index(lambda entry, _: entry.ClearField("offset")), "DATA_LOSS.*tensors overlap"),
     "keys": (table(LONG_KEYS), "DATA_LOSS.*keys"),
 }
 

@@ -13,6 +13,7 @@ from tfrt.ir.attributes import Attribute
 
 MAX_DENSE_BYTES = 1 << 30
 _LONGEST_PREFIX = 0xFFFF
+_MOST_SIZES = (_LONGEST_PREFIX - 12) // 8
 
 
 def attribute_code(attribute: Attribute) -> int | None:
@@ -25,12 +26,31 @@ def attribute_code(attribute: Attribute) -> int | None:
         case attrs.TypeAttr(type):
             return AttributeCode.TYPE if type in dtypes.BY_MLIR else None
         case attrs.ShapeAttr(dims):
-            return AttributeCode.SHAPE if 12 + 8 * len(dims or ()) <= _LONGEST_PREFIX else None
-        case attrs.DenseAttr(shape):
-            return AttributeCode.DENSE if math.prod(shape) * attribute.dtype.size <= MAX_DENSE_BYTES else None
+            return AttributeCode.SHAPE if len(dims or ()) <= _MOST_SIZES else None
+        case attrs.DenseAttr():
+            return AttributeCode.DENSE if dense_bytes(attribute) <= MAX_DENSE_BYTES else None
         case attrs.ListAttr(elements):
             return _list_code(elements)
     return None
+
+
+def why_no_code(attribute: Attribute) -> str | None:
+    """If it is for its size."""
+    match attribute:
+        case attrs.DenseAttr() if attribute_code(attribute) is None:
+            return f"a tensor has {dense_bytes(attribute)} bytes, and the limit is {MAX_DENSE_BYTES >> 30} GiB"
+        case attrs.ShapeAttr(tuple(dims)) if attribute_code(attribute) is None:
+            return f"a shape has {len(dims)} sizes, and the limit is {_MOST_SIZES}"
+        case attrs.ListAttr(elements):
+            return next(filter(None, map(why_no_code, elements)), None)
+    return None
+
+
+def dense_bytes(attribute: Attribute) -> int:
+    """What its tensors take once they are written out, which a short text does not bound."""
+    if isinstance(attribute, attrs.ListAttr):
+        return sum(map(dense_bytes, attribute.elements))
+    return math.prod(attribute.shape) * attribute.dtype.size if isinstance(attribute, attrs.DenseAttr) else 0
 
 
 def _list_code(elements: Sequence[Attribute]) -> int | None:
@@ -117,6 +137,6 @@ class AttributeWriter:
 
     def write_compilation_unit(self, number: int, symbol: attrs.SymbolAttr, module_text: str) -> int:
         root, *nested = (name.encode(errors="surrogateescape") for name in (symbol.root, *symbol.nested))
-        text = module_text.encode()
+        text = module_text.encode(errors="surrogateescape")
         sizes = [number, len(root), len(nested), *map(len, nested), len(text)]
         return self._append(1, 0, b"".join([*map(vbr, sizes), root, *nested, text, b"\0"]))

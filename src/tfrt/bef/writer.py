@@ -8,10 +8,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tfrt.bef import layout
-from tfrt.bef.attribute_writer import AttributeWriter, attribute_code
+from tfrt.bef.attribute_writer import AttributeWriter, attribute_code, dense_bytes, why_no_code
 from tfrt.bef.layout import AttributeCode, FunctionKind, Section, vbr
 from tfrt.bef.location_table import LocationWriter
 from tfrt.bef.streams import Options, Streams
+from tfrt.errors import Code, Error
 from tfrt.ir import attributes as attrs
 from tfrt.ir import registry
 from tfrt.ir.attributes import Attribute
@@ -25,7 +26,12 @@ from tfrt.ir.verifier import referenced_functions
 def write_bef(module: Operation, optional_sections: bool = True) -> bytes:
     """Without the optional sections a file still runs, but cannot be fully disassembled."""
     tables = _Tables(module, optional_sections)
-    return _Emitter(tables, optional_sections).image()
+    try:
+        return _Emitter(tables, optional_sections).image()
+    except MemoryError:
+        raise Error(
+            "the program does not fit in memory once its tensors are written out", Code.RESOURCE_EXHAUSTED
+        ) from None
 
 
 def _refuse(operation: Operation, message: str) -> SourceError:
@@ -148,7 +154,8 @@ class _Tables:
                 is_unit = isinstance(attribute, attrs.SymbolAttr) and attribute.root in self.compiled_modules
                 code = AttributeCode.COMPILATION_UNIT if is_unit else attribute_code(attribute)
                 if code is None:
-                    raise _refuse(operation, f"BEF files cannot encode the '{name}' attribute")
+                    reason = f": {why}" if (why := why_no_code(attribute)) else ""
+                    raise _refuse(operation, f"BEF files cannot encode the '{name}' attribute{reason}")
                 self.attribute_codes[attribute] = code
             payload.names.append(name)
             payload.attributes.append(attribute)
@@ -220,17 +227,20 @@ class _Emitter:
 
     def _write_attributes(self) -> dict[Attribute, int]:
         offsets, unit_numbers = dict[Attribute, int](), itertools.count()
+        self._require_room(sum(map(dense_bytes, self._tables.attribute_codes)))
         for attribute in self._tables.attribute_codes:
             if isinstance(attribute, attrs.SymbolAttr):
                 text = print_module(self._tables.compiled_modules[attribute.root], generic=True)
                 offsets[attribute] = self._attributes.write_compilation_unit(next(unit_numbers), attribute, text)
             else:
                 offsets[attribute] = self._attributes.write(attribute)
-            if len(self._attributes.data) >> 31:
-                raise SourceError(
-                    "the attributes exceed BEF's limit of 2 GiB", self._tables.functions[0].owner.location
-                )
+            self._require_room(len(self._attributes.data))
         return offsets
+
+    def _require_room(self, size: int) -> None:
+        if size >> 31:
+            message = f"the attributes take at least {size} bytes, and exceed BEF's limit of 2 GiB"
+            raise SourceError(message, self._tables.functions[0].owner.location)
 
     def image(self) -> bytes:
         tables, strings = self._tables, self._string_offsets

@@ -66,6 +66,15 @@ def nested_without_end(_=None):
         (lambda ds: [ds := Dataset.zip(ds, ds) for _ in range(40)], "100000 in all"),
         (lambda ds: nested_without_end(), "nest at most 200 deep"),
         (lambda ds: Dataset.from_generator(range, args=5), "args must be a sequence"),
+        (lambda ds: Dataset.from_generator(range, args=np.array(5)), "args must be a sequence"),
+        (lambda ds: ds.batch(2, np.array([1, 2])), r"drop_remainder must be True or False, but is array\(\[1, 2"),
+        (lambda ds: ds.padded_batch(2, drop_remainder="no"), "drop_remainder must be True or False"),
+        (lambda ds: ds.map(abs, deterministic=[]), "map: deterministic must be"),
+        (lambda ds: ds.interleave(Dataset.range, deterministic=np.ones(2)), "interleave: deterministic must be"),
+        (lambda ds: ds.shuffle(2, 1, 0.5), "reshuffle_each_iteration must be"),
+        (lambda ds: Dataset.list_files(np.array(__file__), np.ones(0)), "list_files: shuffle must be"),
+        (lambda ds: TFRecordDataset("x", skip_corrupt="false"), "skip_corrupt must be"),
+        (lambda ds: ds.map(np.arange).padded_batch(2, np.ones((2, 2), int)), "a shape must be"),
         (lambda ds: len(ds.repeat()), "is endless"),
     ],
 )
@@ -81,7 +90,14 @@ def test_lengths():
     assert list(odd.shuffle(odd.cardinality(), seed=1)) == list(odd.shuffle(49, seed=1))
 
 
+def test_repeating_ends_early_only_if_no_pass_can_have_elements():
+    assert list(Dataset.range(0).repeat(10**15)) == list(Dataset.range(3).skip(3).batch(2).repeat(10**15)) == []
+    passes = iter([[], [], [7], []])
+    assert list(Dataset.from_generator(lambda: next(passes)).repeat(4)) == [7]
+
+
 def test_arguments_may_be_numpy_values():
+    assert len(Dataset.range(3).batch(2, np.True_)) == len(Dataset.range(3).batch(2, tfrt.constant(True))) == 1
     rows = Dataset.from_generator(range, args=np.array([1, 3])).map(np.arange)
     assert outcomes(rows.padded_batch(2, np.int64(3))) == [[[0, 0, 0], [0, 1, 0]]]
 
@@ -310,6 +326,23 @@ def test_ctrl_c_in_the_middle_of_an_element_stops_the_iterator():
         iterator.save()
     iterator.restore(state)
     assert next(iterator) == 0
+
+
+def test_daemon_threads_that_iterate_end_silently_at_exit():
+    script = """
+import atexit, threading
+threads = []
+atexit.register(lambda: [thread.join() for thread in threads])  # this runs after the runtime has stopped
+from tfrt.data import Dataset
+def iterate(iterator):
+    for _ in iterator:
+        pass
+endless = Dataset.range(10**15)
+for ds in (endless.map(abs), endless.map(abs, 2).prefetch(2), endless.interleave(lambda n: endless.take(3), 2, 1, 2)):
+    threads.append(threading.Thread(target=iterate, args=[iter(ds)], daemon=True))
+    threads[-1].start()
+"""
+    assert tool("python", "-c", script).stderr == b""
 
 
 def test_forking_and_exiting_while_busy():

@@ -1,11 +1,13 @@
 import collections
 import json
 import random
+import re
 import struct
 
 import google_crc32c
 import numpy as np
 import pytest
+from fixtures.make_cache_file import dataset as cached_dataset
 from fixtures.make_iterator_state import pipeline as fixture_pipeline
 from pipelines import listed, random_pipeline
 from support import FIXTURES, ROOT, tool
@@ -81,6 +83,22 @@ def test_every_kind_of_element_and_error_survives():
 
 def test_version_1_stays_readable():
     assert listed(restored(fixture_pipeline(), STATE)) == listed(fixture_pipeline())[5:] != []
+
+
+def test_version_1_of_a_cache_file_stays_readable_and_later_ones_are_refused(tmp_path):
+    stored = (FIXTURES / "cache_v1.data").read_bytes()
+    (tmp_path / "old").write_bytes(stored), (tmp_path / "new").write_bytes(stored[:8] + b"\2" + stored[9:])
+    assert listed(Dataset.range(0).cache(tmp_path / "old")) == listed(cached_dataset()) != []
+    with pytest.raises(tfrt.Error, match=r"cannot read the cache '.*new' at offset 0: its version is 2"):
+        list(Dataset.range(0).cache(tmp_path / "new"))
+
+
+@pytest.mark.parametrize("stage", [Dataset.skip, Dataset.take, Dataset.repeat, lambda ds, n: ds.shard(n + 1, 0)])
+def test_a_count_beyond_its_stages_own_is_refused(stage):
+    text = iter(ds := stage(Dataset.range(9).repeat(), 5)).save()[32:]
+    text = re.sub(rb'"left":[05]', b'"left":%d' % 2**62, text)
+    with pytest.raises(tfrt.Error, match="'left' must be from 0 to 5"):
+        restored(ds, STATE[:12] + struct.pack("<IQQ", google_crc32c.value(text), len(text), 0) + text)
 
 
 @pytest.mark.parametrize(

@@ -32,10 +32,14 @@ def as_dtype(value: Any) -> dtypes.DType:
     raise Error(f"{value!r:.80} is not a dtype")
 
 
+def _partial_size(size: int | None) -> int | None:
+    return None if size is None or operator.index(size) == -1 else operator.index(size)
+
+
 def as_partial_shape(shape: Iterable[int | None] | None) -> PartialShape:
     """As in TensorFlow, -1 is an unknown size too."""
     try:
-        sizes = None if shape is None else tuple(None if n is None or n == -1 else operator.index(n) for n in shape)
+        sizes = None if shape is None else tuple(map(_partial_size, shape))
         if all(size is None or size >= 0 for size in sizes or ()):
             return sizes
     except TypeError:

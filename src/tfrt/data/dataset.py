@@ -22,6 +22,7 @@ from tfrt.data.interleave import Interleave, Weave
 from tfrt.data.iterator import Iterator
 from tfrt.data.prefetch import ParallelMap, Plan, Prefetch
 from tfrt.data.shuffle import Seeds, Shuffle
+from tfrt.eager.handle import TensorHandle
 from tfrt.errors import Code, Error
 from tfrt.host.context import BLOCKING_THREADS, cpu_count
 from tfrt.io import paths, streams
@@ -54,6 +55,16 @@ def _integer(what: str, value: Any, least: int = -ALL - 1) -> int:
         pass
     bound = f" that is at least {least}" if least >= -1 else ""
     raise Error(f"{what} must be a 64-bit integer{bound}, but is {value!r:.80}")
+
+
+def _flag(what: str, value: Any, default: bool = False) -> bool:
+    if value is None:
+        return default
+    if isinstance(value, int | np.generic | np.ndarray | TensorHandle):
+        number = np.asarray(value)
+        if not number.ndim and number.dtype.kind in "biu":
+            return bool(number)
+    raise Error(f"{what} must be True or False, but is {value!r:.80}")
 
 
 def _tuned(what: str, value: Any, least: int = 1) -> int:
@@ -187,7 +198,7 @@ class Dataset:
         convert = functools.partial(elements.block_of, what="from_generator: an element")
         if layout is not None:
             convert = functools.partial(elements.fitted, layout=layout, specs=specs)
-        if not isinstance(args := () if args is None else args, Iterable):
+        if not isinstance(args := () if args is None else args, Iterable) or getattr(args, "shape", None) == ():
             raise Error(f"from_generator: args must be a sequence, but is {args!r:.80}")
         given = elements.element_of(elements.block_of(tuple(args), "from_generator: an argument"))
         return Dataset(Recipe("from_generator", sources.Generated, functools.partial(generator, *given), convert))
@@ -200,10 +211,10 @@ class Dataset:
         name: str | None = None,
     ) -> Dataset:
         """The paths that match now: shuffled, as in tf.data, unless `shuffle` is False."""
-        if not (found := paths.glob(file_pattern)):
+        if not (found := paths.glob(_listed(file_pattern))):
             raise Error(f"list_files: no file matches {file_pattern!r:.200}", Code.NOT_FOUND)
         names = _names("list_files", found)
-        return names if shuffle is not None and not shuffle else names.shuffle(len(found), seed)
+        return names.shuffle(len(found), seed) if _flag("list_files: shuffle", shuffle, True) else names
 
     @staticmethod
     def zip(*args: Any, datasets: Any = None, name: str | None = None) -> Dataset:
@@ -225,16 +236,17 @@ class Dataset:
     ) -> Dataset:
         """The results of a Python function or a `tfrt.function`. A tuple's parts are its arguments."""
         function = elements.callback("map", map_func, elements.mapped)
+        is_ordered = _flag("map: deterministic", deterministic, True)
         if not (calls := _calls("map: num_parallel_calls", num_parallel_calls)):
             return self._then("map", stages.Map, function, count=self._count)
-        is_ordered, tunes = deterministic is None or bool(deterministic), num_parallel_calls == AUTOTUNE
+        tunes = num_parallel_calls == AUTOTUNE
         return self._then("parallel_map", ParallelMap, function, calls, is_ordered, tunes, count=self._count)
 
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> Dataset:
         return self._then("filter", stages.Filter, elements.callback("filter", predicate, elements.verdict))
 
     def _batch(self, stage: str, batch_size: int, drop_remainder: bool, combine: Callable[..., Any]) -> Dataset:
-        size, drops = _integer(f"{stage}: batch_size", batch_size, 1), bool(drop_remainder)
+        size, drops = _integer(f"{stage}: batch_size", batch_size, 1), _flag(f"{stage}: drop_remainder", drop_remainder)
         count = self._if_finite(self._count // size if drops else -(-self._count // size))
         return self._then(f"{stage}({size}, {drops})", stages.Batch, size, drops, combine, count=count)
 
@@ -271,7 +283,7 @@ class Dataset:
         """Draws each element from the next `buffer_size`. With a seed, the order is that of tf.data."""
         is_whole = _integer("shuffle: buffer_size", buffer_size) == UNKNOWN_CARDINALITY  # shuffle(ds.cardinality())
         size = ALL if is_whole else _integer("shuffle: buffer_size", buffer_size, 1)
-        reshuffles = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
+        reshuffles = _flag("shuffle: reshuffle_each_iteration", reshuffle_each_iteration, True)
         if seed is None:
             seeds = Seeds(int.from_bytes(os.urandom(8)), 0, reshuffles)
         else:
@@ -286,7 +298,7 @@ class Dataset:
         if passes in (0, 1):
             return self if passes else _NOTHING
         total = INFINITE_CARDINALITY if passes < 0 < self._count else self._if_finite(self._count * passes)
-        return self._then(f"repeat({passes})", stages.Repeat, passes, count=total)
+        return self._then(f"repeat({passes})", stages.Repeat, passes, self._count == 0, count=total)
 
     def skip(self, count: int, name: str | None = None) -> Dataset:
         """-1 skips everything."""
@@ -322,7 +334,8 @@ class Dataset:
         cycle = _tuned("interleave: cycle_length", AUTOTUNE if cycle_length is None else cycle_length)
         block = _integer("interleave: block_length", 1 if block_length is None else block_length, 1)
         calls = _calls("interleave: num_parallel_calls", num_parallel_calls)
-        weave = Weave(cycle, block, calls, deterministic is None or bool(deterministic) or not calls, min(calls, cycle))
+        is_ordered = _flag("interleave: deterministic", deterministic, True) or not calls
+        weave = Weave(cycle, block, calls, is_ordered, min(calls, cycle))
         label = f"{'parallel_' * bool(calls)}interleave({cycle}, {block})"
         return self._then(label, Interleave, elements.callback("interleave", map_func, _recipe_of), weave)
 
@@ -348,6 +361,12 @@ class Dataset:
 _NOTHING = Dataset.range(0)
 
 
+def _listed(names: Any) -> Iterable[Any]:
+    """One name, or any collection or tensor of them."""
+    given = np.asarray(names).ravel() if hasattr(names, "__array__") else names
+    return given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+
+
 def _names(stage: str, listed: Iterable[Any]) -> Dataset:
     names = np.array([os.fsencode(paths.as_path(path)) for path in listed], object)
     return _slices(stage, Block(LEAF, [names], len(names)))
@@ -367,15 +386,14 @@ class _FileDataset(Dataset):
         skip_corrupt: bool = False,
     ) -> None:
         stage, compression = type(self).__name__, streams.compression_of(compression_type, "AUTO")
-        read = functools.partial(self._reader, compression_type=compression, skip_corrupt=skip_corrupt)
+        skips = _flag(f"{stage}: skip_corrupt", skip_corrupt)
+        read = functools.partial(self._reader, compression_type=compression, skip_corrupt=skips)
 
         def open(path: paths.Path) -> Dataset:
             return Dataset(Recipe(stage, sources.File, functools.partial(read, paths.as_path(path)), LEAF))
 
         if not isinstance(filenames, Dataset):
-            given: Any = np.asarray(filenames).ravel() if hasattr(filenames, "__array__") else filenames
-            is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-            filenames = _names("files", given if is_several else [given])
+            filenames = _names("files", _listed(filenames))
         reads = None if num_parallel_reads is None else _tuned(f"{stage}: num_parallel_reads", num_parallel_reads)
         super().__init__(filenames.interleave(open, reads or 1, 1, reads)._recipe)
 

@@ -19,6 +19,14 @@ def _new_scope() -> Scope:
     return Scope(_native.Request(default_host(), _native.Resources(), cpu_count()))
 
 
+def _is_daemon_at_exit(scope: Scope) -> bool:
+    """The runtime stops, and cancels everything, while such threads are still running."""
+    is_ours = _native.acting_for.get(None) is not None
+    if is_ours or threading.main_thread().is_alive() or scope.request.cancellation is None:
+        return False
+    return threading.current_thread().daemon
+
+
 class Iterator:
     """A position in a dataset. Threads may share one. Dropping or closing it frees its files, buffers and tasks."""
 
@@ -80,6 +88,14 @@ class Iterator:
 
     def __next__(self) -> Any:
         scope = self._own_scope()
+        try:
+            return self._next(scope)
+        except Error:
+            if _is_daemon_at_exit(scope):
+                raise SystemExit from None  # which ends a thread without a word
+            raise
+
+    def _next(self, scope: Scope) -> Any:
         with self._lock:
             cursor = self._at_rest(scope)
             if cursor.held is None:

@@ -40,9 +40,9 @@ class Filter(Map):
 class _Counting(Stage):
     """`left` is how many elements or passes remain before something changes."""
 
-    def __init__(self, scope: Scope, state: State, source: Recipe, count: int) -> None:
+    def __init__(self, scope: Scope, state: State, source: Recipe, count: int, most: int = 0) -> None:
         super().__init__(scope, state, source)
-        self.left = state.number("left", count)
+        self.left = state.number("left", count, max(count, most))
 
     async def fields(self) -> Saved:
         return await super().fields() | {"left": self.left}
@@ -71,7 +71,7 @@ class Skip(_Counting):
 
 class Shard(_Counting):
     def __init__(self, scope: Scope, state: State, source: Recipe, index: int, shards: int) -> None:
-        super().__init__(scope, state, source, index)
+        super().__init__(scope, state, source, index, shards - 1)
         self._shards = shards
 
     async def produce(self) -> Outcome:
@@ -83,11 +83,11 @@ class Shard(_Counting):
 
 
 class Repeat(_Counting):
-    """An endless one ends after a pass without elements."""
+    """A pass without elements ends an endless one, and one whose input `is_empty` in every pass."""
 
-    def __init__(self, scope: Scope, state: State, source: Recipe, count: int) -> None:
+    def __init__(self, scope: Scope, state: State, source: Recipe, count: int, is_empty: bool = False) -> None:
         super().__init__(scope, state, source, count if count >= 0 else 1)
-        self._source, self._is_endless = source, count < 0
+        self._source, self._is_endless, self._is_empty = source, count < 0, is_empty
         self._is_barren = state.get("barren", bool, True)
 
     async def produce(self) -> Outcome:
@@ -95,7 +95,8 @@ class Repeat(_Counting):
             if (outcome := await self.input.read()) is not None:
                 self._is_barren &= isinstance(outcome, Error)
                 return outcome
-            self.left -= self._is_barren or not self._is_endless
+            is_over = self._is_barren and (self._is_endless or self._is_empty)
+            self.left = 0 if is_over else self.left - (not self._is_endless)
             # tf.data opens a pass beyond the last, which uses up shuffles' seeds, unless its input is the shuffle.
             if self.left or self._source.make is not Shuffle:
                 self.input, self._is_barren = self._source.open(self.scope), True

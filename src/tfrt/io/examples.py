@@ -69,7 +69,7 @@ class FixedLenSequenceFeature:
     def _dense(self, key: str) -> tuple[Array, ShapeAttr]:
         sizes, dtype = _sizes(self.shape, key), as_dtype(self.dtype)
         no_values(dtype)
-        if not self.allow_missing:
+        if not isinstance(self.allow_missing, int | np.bool_) or not self.allow_missing:
             raise Error(f"feature {key!r} is a FixedLenSequenceFeature, which in an Example needs allow_missing=True")
         zero = b"" if dtype is dtypes.STRING else 0
         padding = _default(zero if self.default_value is None else self.default_value, dtype, (), key)

@@ -44,7 +44,10 @@ def require_one_each(what: str, *lists: Sequence[object]) -> None:
 
 def keys_of(keys: Array | Strings) -> list[bytes]:
     if isinstance(keys, tuple):
-        return [key.encode(errors="surrogateescape") for key in keys]
+        try:
+            return [key.encode(errors="surrogateescape") for key in keys]
+        except UnicodeEncodeError as error:
+            raise Error(f"the key {error.object!r:.80} is not valid Unicode") from None
     return list(require_strings(keys, "keys").ravel().tolist())
 
 

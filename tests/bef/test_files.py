@@ -65,6 +65,20 @@ def test_what_bef_cannot_hold(text, message):
         write_bef(parse_module(text, "t.mlir"))
 
 
+@pytest.mark.parametrize(
+    ("kernel", "wildcard"), [("tfrt.call", "..."), ("tfrt.once", "..."), ("tfrt.call", "any"), ("tfrt.call", "<a>")]
+)
+def test_a_type_cannot_pass_for_a_wildcard(kernel, wildcard, tmp_path):
+    text = """func.func @f(%a: i32, %b: i32) -> i32 { tfrt.return %b : i32 }
+    func.func @main(%x: i77) -> i32 {
+      %r = "tfrt.xxxx"(%x) {callee = @f} : (i77) -> i32
+      tfrt.return %r : i32 }"""
+    image = write_bef(parse_module(text, "t.mlir"))
+    (tmp_path / "t.bef").write_bytes(image.replace(b"i77", wildcard.encode()).replace(b"tfrt.xxxx", kernel.encode()))
+    with pytest.raises(tfrt.Error, match="is not a type"):
+        tfrt.load_program(tmp_path / "t.bef")
+
+
 DAMAGE = """
 import sys, threading, tfrt
 from tfrt import _native

@@ -70,7 +70,7 @@ class BefFile:
         self.attributes = AttributeReader(self._bytes(Section.ATTRIBUTES))
         self.locations = LocationReader(self._bytes(Section.LOCATIONS), self._bytes(Section.LOCATION_STRINGS))
         self._kernel_names = self._string_table(Section.KERNELS, "Kernels")
-        self._types = self._string_table(Section.TYPES, "Types")
+        self._types = self._read_types()
         self.functions = self._read_functions()
         self.attribute_codes: dict[int, int] = {}
         optional = (Section.ATTRIBUTE_TYPES, Section.ATTRIBUTE_NAMES, Section.REGISTER_TYPES)
@@ -98,6 +98,14 @@ class BefFile:
     def _string_table(self, section: Section, name: str) -> list[str]:
         cursor = self._cursor(section, name)
         return self._strings_at(cursor, cursor.vbr())
+
+    def _read_types(self) -> list[str]:
+        """Signatures use other words as wildcards, by which a file could call a function with too few arguments."""
+        names = self._string_table(Section.TYPES, "Types")
+        for name in names:
+            if name == "any" or not (name[:1].isalpha() or name.startswith(("!", "("))):
+                raise corrupt(f"invalid Types section in BEF file: {name!r:.80} is not a type")
+        return names
 
     def _type_list(self, cursor: Cursor) -> list[str]:
         indices = cursor.vbrs(cursor.vbr())

@@ -122,6 +122,25 @@ def test_text_as_editors_save_it(encoding, ending):
     assert write_bef(parse_module(files.decode_text(saved), "t")) == write_bef(parse_module(TOUR, "t"))
 
 
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        *(
+            (TOUR.encode(encoding), "neither UTF-8 nor UTF-16 with")
+            for encoding in ("utf-16-le", "utf-16-be", "utf-32")
+        ),
+        (b"\x1b[32m" + TOUR.encode(), "colour code"),
+        (TOUR.replace("  %one", "\xa0%one").encode(), "5:1.*no-break space"),
+        (TOUR.replace("  %one", "\xa0%one").encode("cp1252"), "5:1.*not UTF-8"),
+        (TOUR.replace('"tfrt.constant.i32"', "\u201ctfrt.constant.i32\u201d").encode(), "straight quotes"),
+    ],
+    ids=range(7),
+)
+def test_text_that_was_mangled_is_refused_with_the_cause(saved, cause):
+    with pytest.raises(tfrt.Error, match=cause):
+        parse_module(files.decode_text(saved), "t")
+
+
 @settings(max_examples=600)
 @given(st.integers(0, len(TOUR)), st.integers(0, 12), st.sampled_from(["", *'%@#^!"(){}[]<>,:=-x9é\0', "loc", "-1"]))
 def test_damaged_text_translates_or_raises_our_error(position, length, replacement):

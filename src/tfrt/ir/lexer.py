@@ -31,6 +31,15 @@ _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)", re.DOTALL)
 _SIMPLE_ESCAPES = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
 _CLOSERS = {"<": ">", "(": ")", "[": "]", "{": "}"}
 END = ""
+_NOT_TEXT = "the file is binary, or is neither UTF-8 nor UTF-16 with a byte order mark"
+# What copying from a terminal or a web page leaves behind.
+_STRAYS = {
+    "\x1b": "that starts a terminal's colour code",
+    "\xa0": "that is a no-break space",
+    "\ufeff": "that is a byte order mark, which may only come first",
+    **dict.fromkeys("\u201c\u201d", "strings need straight quotes"),
+    **dict.fromkeys(map(chr, range(0xDC80, 0xDD00)), "that byte is not UTF-8"),
+}
 
 
 class Lexer:
@@ -141,4 +150,6 @@ class Lexer:
         return SourceError(message, self.location_of(position), len(self.tokens[position]), notes)
 
     def expected(self, what: str) -> SourceError:
-        return self.error(f"expected {what}, but found {f'{self.token[:40]!r}' if self.token else 'the end'}")
+        found = f"{self.token[:40]!r}" if self.token else "the end"
+        cause = _NOT_TEXT if "\0" in self._text[:4] else _STRAYS.get(self.token)
+        return self.error(f"expected {what}, but found {found}{f'; {cause}' if cause else ''}")

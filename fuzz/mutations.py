@@ -4,6 +4,10 @@ import random
 import re
 
 import atheris
+from harnesses import SEPARATOR
+from program_mutations import mutate_program
+
+from tfrt.bef.layout import MAGIC
 
 _NUMBER = re.compile(rb"(?<![A-Za-z_%\d])-?\d+")
 _WORD = re.compile(rb"[%@!#]?[A-Za-z_][\w.]+|%\d+")
@@ -51,6 +55,10 @@ def _change_text(data, rng):
 
 def mutate(data, max_size, seed):
     rng = random.Random(seed)
+    if data.startswith(MAGIC) and rng.random() < 0.5:
+        program, *rest = data.partition(SEPARATOR)
+        if changed := mutate_program(program, rng):
+            return b"".join([changed, *rest])[:max_size]
     if not data or rng.random() < 0.3:
         return atheris.Mutate(data, max_size)
     is_text, has_json = b"\0" not in data, b'":' in data

@@ -56,6 +56,7 @@ def start_worker(name, module, findings, arguments, log=None):
         "LD_PRELOAD": ":".join(map(str, preloaded)),
         "ASAN_OPTIONS": sanitizer,
         "UBSAN_OPTIONS": "print_stacktrace=1",
+        "LC_ALL": "C.UTF-8",  # or Python would replace the environment in which the worker unsets LD_PRELOAD
         "OPENBLAS_NUM_THREADS": "1",
         "PYTHONMALLOC": "malloc" if TARGETS[name].parses_natively else "pymalloc",  # overruns of `bytes` show only so
     }

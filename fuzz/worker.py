@@ -12,7 +12,6 @@ from pathlib import Path
 import atheris
 import confinement
 import ml_dtypes  # noqa: F401
-import mutations
 from targets import TARGETS
 
 import tfrt
@@ -42,8 +41,7 @@ def import_harness(name):
     with atheris.instrument_imports(include=["tfrt"], exclude=leaves, enable_loader_override=False):
         for module in sorted(guides | set(module_names(LOADED_ON_DEMAND if target.runs_programs else ()))):
             importlib.import_module(module)
-        import harnesses
-    return harnesses
+        return importlib.import_module("harnesses"), importlib.import_module("mutations")
 
 
 def record(folder, data, exception):
@@ -60,7 +58,7 @@ def record(folder, data, exception):
 def main(name, module, findings, *options):
     del os.environ["LD_PRELOAD"]  # or the sanitizers' symbolizer could not start
     use_native_module(module)
-    harnesses = import_harness(name)
+    harnesses, mutations = import_harness(name)
     harness, scratch = getattr(harnesses, name), Path.cwd()
     warnings.simplefilter("ignore")
     confinement.confine(scratch, findings)

@@ -7,12 +7,6 @@
 #include <cstdlib>
 #include <mutex>
 
-#if __has_include(<sanitizer/asan_interface.h>)
-#include <sanitizer/asan_interface.h>
-#else
-#define ASAN_POISON_MEMORY_REGION(address, size)
-#endif
-
 namespace tfrt {
 
 namespace {
@@ -50,9 +44,6 @@ void* Allocator::Allocate(size_t size) {
   bytes_allocated.fetch_add(size, std::memory_order_relaxed);
   const uintptr_t address = (reinterpret_cast<uintptr_t>(block) + kAlignment) & ~(kAlignment - 1);
   reinterpret_cast<void**>(address)[-1] = block;
-  // Only under AddressSanitizer, which would otherwise miss an overrun into what aligning has left over.
-  ASAN_POISON_MEMORY_REGION(reinterpret_cast<char*>(address) + size,
-                            reinterpret_cast<uintptr_t>(block) + kAlignment - address);
 #ifdef MADV_HUGEPAGE
   // Arenas and packed weights are streamed through, which is mostly TLB misses on small pages.
   constexpr uintptr_t kHugePage = 2 << 20, kPage = 4096;

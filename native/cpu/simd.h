@@ -23,7 +23,8 @@ constexpr float kInfinity = __builtin_inff();
 
 using Vec = float __attribute__((vector_size(4 * kLanes)));
 using IntVec = int32_t __attribute__((vector_size(4 * kLanes)));
-using UnalignedVec = float __attribute__((vector_size(4 * kLanes), aligned(4)));
+// Not `using`, in which Clang ignores the alignment.
+typedef float UnalignedVec __attribute__((vector_size(4 * kLanes), aligned(4)));
 
 #define TFRT_INLINE [[gnu::always_inline]] inline
 #define TFRT_UNROLL _Pragma("GCC unroll 16")

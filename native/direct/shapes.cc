@@ -41,8 +41,8 @@ bool Range(Call& call) {
 
 bool ConcatOffset(Call& call) {
   Integers axis, first, shape;
-  if (!call.Read(0, axis, 0) || !call.Read(1, first, 1) || axis[0] < 0 || axis[0] >= int64_t(first.size()))
-    return false;
+  if (call.inputs.size() < 2 || !call.Read(0, axis, 0) || !call.Read(1, first, 1)) return false;
+  if (axis[0] < 0 || axis[0] >= int64_t(first.size())) return false;
   Integers offsets(first.size());
   for (size_t i = 1; i < call.inputs.size(); ++i) {
     if (call.meta(i) != call.meta(1) || !call.Read(i, shape) || Product(shape) < 0) return false;

@@ -83,6 +83,19 @@ def test_what_tensorflow_refuses_is_refused(name, inputs, attributes):
     assert raised.value.code not in (tfrt.Code.UNKNOWN, tfrt.Code.INTERNAL, tfrt.Code.UNIMPLEMENTED)
 
 
+WITH_LISTS = {row.values[0]: row for row in reversed(ACCEPTED) if find_op(row.values[0]).list_inputs}
+
+
+@pytest.mark.parametrize(("name", "inputs", "attributes"), WITH_LISTS.values())
+def test_empty_lists_of_inputs_give_a_result_or_a_proper_error(name, inputs, attributes):
+    inputs = [[] if isinstance(value, list) else value for value in inputs]
+    attributes = {key: value for key, value in attributes.items() if key != "compared"}
+    try:
+        run_op(name, flat(inputs), with_lengths(inputs, attributes))
+    except tfrt.Error as error:
+        assert error.code not in (tfrt.Code.UNKNOWN, tfrt.Code.INTERNAL), error
+
+
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_ops_with_state_agree_with_tensorflow(script):
     expected = list(map(plain, script(tf.raw_ops)))

@@ -8,6 +8,7 @@ from support import FIXTURES, tool
 import tfrt
 from tfrt.bef import layout
 from tfrt.bef.disassembler import disassemble
+from tfrt.bef.model_section import CompiledModel, write_model
 from tfrt.bef.reader import BefFile
 from tfrt.bef.writer import write_bef
 from tfrt.ir.parser import parse_module
@@ -77,6 +78,18 @@ def test_a_type_cannot_pass_for_a_wildcard(kernel, wildcard, tmp_path):
     (tmp_path / "t.bef").write_bytes(image.replace(b"i77", wildcard.encode()).replace(b"tfrt.xxxx", kernel.encode()))
     with pytest.raises(tfrt.Error, match="is not a type"):
         tfrt.load_program(tmp_path / "t.bef")
+
+
+def test_a_model_cannot_hold_a_host_programs_kernels(tmp_path):
+    text = f"""func.func @initialize() attributes {{tfrt.sync}} {{
+      %path = "tfrt_test.get_string"() {{value = "{FIXTURES / "tensors.btf"}"}} : () -> !tfrt.string
+      %zero = tfrt.constant.i32 0
+      %read = "btf.read_dense_tensor.i32.2"(%path, %zero) : (!tfrt.string, i32) -> !t.tensor
+      tfrt.return }}"""
+    with (tmp_path / "model.bef").open("wb") as file:
+        write_model(CompiledModel(write_bef(parse_module(text, "t.mlir")), [], {}), file)
+    with pytest.raises(tfrt.Error, match=r"model\.bef.*only TensorFlow's ops, but it has the kernel 'tfrt_test\.get_s"):
+        tfrt.load(tmp_path / "model.bef")
 
 
 DAMAGE = """

@@ -18,12 +18,14 @@ from numpy.typing import NDArray
 from tfrt import dtypes
 from tfrt.bef.images import ALIGNMENT, crc32c
 from tfrt.bef.layout import Section, corrupt, section_header
-from tfrt.bef.reader import split_sections
+from tfrt.bef.reader import kernel_names, split_sections
 from tfrt.errors import Code, Error
 
 VERSION = 1
 _MAGIC = b"TFRM"
 _HEADER = struct.Struct("<4sIQQI")  # magic, version, program size, manifest size, checksum of program and manifest
+# A host program's kernels read files, open connections and load GPU code, none of which a model may do.
+_MODEL_KERNELS = ("tf.", "tfrt_model.", "tfrt_pod.replicate")
 
 
 class StoredSpec(NamedTuple):
@@ -120,6 +122,9 @@ def read_model(image: memoryview, are_weights_checked: bool = False) -> Compiled
     program, manifest = bytes(image[:program_size]), bytes(section[_HEADER.size :][:manifest_size])
     if crc32c(manifest, crc32c(program)) != checksum:
         raise corrupt("its program or its signatures do not match their checksum")
+    for name in kernel_names(program):
+        if not name.startswith(_MODEL_KERNELS):
+            raise corrupt(f"a model may hold only TensorFlow's ops, but it has the kernel {name!r:.200}")
     try:
         parsed, data = json.loads(manifest), section[_HEADER.size + manifest_size :]
         if sum(entry["size"] for entry in parsed["weights"]) > len(data):

@@ -62,11 +62,25 @@ def split_sections(image: bytes | memoryview) -> dict[int, memoryview]:
     return sections
 
 
+def _strings_of(section: bytes) -> dict[int, str]:
+    pieces = section.split(b"\0")[:-1]
+    starts = itertools.accumulate((len(piece) + 1 for piece in pieces), initial=0)
+    return {start: piece.decode(errors="surrogateescape") for start, piece in zip(starts, pieces, strict=False)}
+
+
+def kernel_names(image: bytes) -> list[str]:
+    """All that the program can use, without reading its functions. One that is damaged has an empty name."""
+    sections = split_sections(image)
+    strings = _strings_of(bytes(sections.get(Section.STRINGS, b"")))
+    cursor = Cursor(sections.get(Section.KERNELS, b""), "invalid Kernels section in BEF file")
+    return [strings.get(offset, "") for offset in cursor.vbrs(cursor.vbr())]
+
+
 class BefFile:
     def __init__(self, image: bytes | memoryview) -> None:
         self.image = image
         self.sections = split_sections(image)
-        self._strings = self._read_strings()
+        self._strings = _strings_of(self._bytes(Section.STRINGS))
         self.attributes = AttributeReader(self._bytes(Section.ATTRIBUTES))
         self.locations = LocationReader(self._bytes(Section.LOCATIONS), self._bytes(Section.LOCATION_STRINGS))
         self._kernel_names = self._string_table(Section.KERNELS, "Kernels")
@@ -83,11 +97,6 @@ class BefFile:
 
     def _cursor(self, section: Section, name: str) -> Cursor:
         return Cursor(self._bytes(section), f"invalid {name} section in BEF file")
-
-    def _read_strings(self) -> dict[int, str]:
-        pieces = self._bytes(Section.STRINGS).split(b"\0")[:-1]
-        starts = itertools.accumulate((len(piece) + 1 for piece in pieces), initial=0)
-        return {start: piece.decode(errors="surrogateescape") for start, piece in zip(starts, pieces, strict=False)}
 
     def _strings_at(self, cursor: Cursor, count: int) -> list[str]:
         try:

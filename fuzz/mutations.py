@@ -14,6 +14,7 @@ _WORD = re.compile(rb"[%@!#]?[A-Za-z_][\w.]+|%\d+")
 _JSON_VALUE = re.compile(rb'(?<=[:,\[]) ?(?:"[^"]*"(?!:)|[-\d.]+|true|false|null|\[[^][{}]*\]|\{[^{}]*\})')
 _EDGES = [-1, -2, *range(10), 15, 16, 17, 33, 65, 100]
 _EDGES += [sign * 2**bits + step for bits in (7, 8, 16, 31, 32, 40, 62, 63, 64) for sign in (1, -1) for step in (-1, 0)]
+_SIZES = [0, 1, 1, 2, 3, 5, 7, 15, 16, 17, 33]
 _ODD_VALUES = [b"null", b"true", b"[]", b"{}", b'""', b"[[]]", b"0.5", b"1e999", b"NaN", b'"\\ud800"', b"9" * 5000]
 
 
@@ -55,9 +56,12 @@ def _change_text(data, rng):
 
 def mutate(data, max_size, seed):
     rng = random.Random(seed)
-    if data.startswith(MAGIC) and rng.random() < 0.5:
+    if data.startswith(MAGIC) and rng.random() < 0.7:
         program, *rest = data.partition(SEPARATOR)
-        if changed := mutate_program(program, rng):
+        resizing = (rng.randint(1, 8), rng.choice(_SIZES)) if rest[0] and rng.random() < 0.3 else None
+        if resizing:
+            rest[1] = re.sub(rb"(?<=[ \[])%d(?=[\d, ]*\])\b" % resizing[0], b"%d" % resizing[1], rest[1])
+        if changed := mutate_program(program, rng, resizing):
             return b"".join([changed, *rest])[:max_size]
     if not data or rng.random() < 0.3:
         return atheris.Mutate(data, max_size)

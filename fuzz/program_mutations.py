@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from tfrt import dtypes
 from tfrt.bef.disassembler import disassemble
 from tfrt.bef.reader import BefFile
 from tfrt.bef.writer import write_bef
-from tfrt.compiler import graph
 from tfrt.ir import attributes as attrs
 from tfrt.ir import registry
 from tfrt.ir.core import FUNCTION, MODULE, RETURN, Operation
@@ -13,6 +13,19 @@ from tfrt.ir.core import FUNCTION, MODULE, RETURN, Operation
 _TYPES = ["any", "...", "i32", "i1", "f32", "!tfrt.chain", "!t.tensor", "!corert.tensorhandle", "!tfrt.string"]
 _NUMBERS = [-(2**63), -(2**31), -2, -1, 0, 0, 1, 1, 2, 3, 7, 65, 2**31 - 1, 2**32, 2**62, 2**63 - 1]
 _DTYPES = [np.bool_, np.uint8, np.int32, np.int64, np.float16, np.float32, np.float64, np.complex64]
+
+
+def dense_attribute(array):
+    """However large, since a model's weights cannot change their shapes so easily."""
+    return attrs.DenseAttr.of(array.shape, dtypes.from_numpy(array.dtype).mlir, array.tobytes())
+
+
+def _resize_everywhere(module, old, new):
+    """Sizes that must agree then still do."""
+    for operation in module.walk():
+        if isinstance(value := operation.attributes.get("value"), attrs.DenseAttr):
+            shape = [new if size == old else size for size in value.shape]
+            operation.attributes["value"] = dense_attribute(np.resize(attrs.to_python(value), shape))
 
 
 def _changed_array(array, rng):
@@ -33,7 +46,9 @@ def _changed_attribute(attribute, rng):
         case attrs.IntegerAttr(type=type):
             return attrs.IntegerAttr(rng.choice(_NUMBERS), "i64" if type != "i1" else type)
         case attrs.DenseAttr():
-            return graph.tensor_attribute(_changed_array(attrs.to_python(attribute), rng))
+            return dense_attribute(_changed_array(attrs.to_python(attribute), rng))
+        case attrs.FloatAttr(type=type):
+            return attrs.FloatAttr.of(rng.choice([0, -1, 0.5, 1e30, np.inf, np.nan]), type)
         case attrs.ShapeAttr():
             return attrs.ShapeAttr(tuple(rng.choices(_NUMBERS[3:], k=rng.randrange(4))))
         case attrs.ListAttr(elements) if elements:
@@ -62,7 +77,7 @@ def _change(block, rng):
             types = [rng.choice(operation.results).type for _ in range(rng.randrange(4))]
             block.operations.insert(at, Operation(operation.name, list(operands), types, dict(operation.attributes)))
         case 5 if operation.name != RETURN:
-            family = [name for name in registry._declarations if name[:6] == operation.name[:6] or "tf." in name]
+            family = [name for name in registry._declarations if name[:3] == operation.name[:3]]
             operation.name = rng.choice(family)
         case 6 if rng.random() < 0.3:
             del operation.attributes[rng.choice(list(operation.attributes))]
@@ -71,12 +86,15 @@ def _change(block, rng):
             operation.attributes[name] = _changed_attribute(operation.attributes[name], rng)
 
 
-def mutate_program(image, rng):
+def mutate_program(image, rng, resizing=None):
     """None if it is no program to begin with, or the change cannot be written."""
     try:
         module = disassemble(BefFile(image))
         owners = [owner for owner in module.walk() if owner.name != MODULE]
         blocks = [block for owner in owners for region in owner.regions for block in region]
+        if resizing:
+            _resize_everywhere(module, *resizing)
+            return write_bef(module)
         wanted = rng.choice((1, 1, 2, 3))
         for block in rng.choices(blocks, [len(block.operations) - 0.99 for block in blocks], k=20):
             try:

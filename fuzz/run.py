@@ -17,10 +17,10 @@ from targets import TARGETS
 
 HERE = Path(__file__).resolve().parent
 WORK = HERE.parent / "build" / "fuzz"
-# The first two checks need a runtime that atheris does not bring.
+# The two checks that are left out need a runtime that atheris does not bring.
 FLAGS = (
-    "-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=vptr,function -fno-sanitize-recover=all "
-    "-O1 -gline-tables-only -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS"
+    "-O1 -gline-tables-only -fno-omit-frame-pointer -fsanitize=address,undefined,fuzzer-no-link "
+    "-fno-sanitize=vptr,function -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
 )
 LARGEST_ALLOCATION_MB = 64
 HANG_SECONDS = 60
@@ -56,7 +56,6 @@ def start_worker(name, module, findings, arguments, log=None):
         "LD_PRELOAD": ":".join(map(str, preloaded)),
         "ASAN_OPTIONS": sanitizer,
         "UBSAN_OPTIONS": "print_stacktrace=1",
-        "LC_ALL": "C.UTF-8",  # or Python would replace the environment in which the worker unsets LD_PRELOAD
         "OPENBLAS_NUM_THREADS": "1",
         "PYTHONMALLOC": "malloc" if TARGETS[name].parses_natively else "pymalloc",  # overruns of `bytes` show only so
     }

@@ -16,9 +16,11 @@ import checksums
 import harnesses
 import numpy as np
 from harnesses import SEPARATOR
+from program_mutations import dense_attribute
 
 import tfrt
 from tfrt import dtypes
+from tfrt.backends.cpu.direct import is_native
 from tfrt.bef import model_section
 from tfrt.bef.layout import Section
 from tfrt.bef.model_section import CompiledModel, SignatureSpec, StoredSpec
@@ -57,7 +59,7 @@ def _program_texts():
 
 @functools.cache
 def _op_cases():
-    """A few small ones for each op."""
+    """A few small ones for each op, and more for those that run natively."""
     from op_cases import flat, rows_of, with_lengths
 
     cases = collections.defaultdict(list)
@@ -65,14 +67,34 @@ def _op_cases():
         if sum(np.asarray(array).nbytes for array in flat(inputs)) < 4096:
             given = {key: value for key, value in with_lengths(inputs, attributes).items() if key != "compared"}
             cases[name].append((name, list(map(np.asarray, flat(inputs))), given))
-    return [case for found in cases.values() for case in found[:: -(-len(found) // 2)]]
+    steps = {name: -(-len(found) // (4 if is_native(name) else 1)) for name, found in cases.items()}
+    return [case for name, found in cases.items() for case in found[:: steps[name]]]
+
+
+def _fused_cases():
+    """Only the compiler makes these ops, but a file can hold them."""
+    from support import randoms as f
+
+    window = {"strides": [1, 1, 1, 1], "padding": "SAME", "fused_ops": ["BiasAdd", "Relu"]}
+    steps = (b"Mul", (0, 1), 0.0), (b"_RowMean", (2,), 0.0), (b"Sub", (2, 3), 0.0), (b"LeakyRelu", (4,), 0.5)
+    for mask in ([], [f(4, 5)], [f(2, 1, 4, 5) > 0]):
+        inputs = [f(2, 4, 3, 6), f(2, 5, 3, 6), f(2, 5, 3, 7), *mask]
+        yield "_Attention", inputs, {"equation": "btnh,bsnh,bsnd->bnts->btnd"}
+    yield "_FusedElementwise", [f(2, 3, 5), f(5)], {"program": steps}
+    yield "_FusedMatMul", [f(3, 4), f(4, 5), f(5), f(3, 5)], {"fused_ops": ["BiasAdd", "Add", "_Gelu"]}
+    yield "_FusedConv2D", [f(1, 8, 6, 2), f(3, 3, 2, 4), f(4)], window
+    yield "_FusedDepthwiseConv2dNative", [f(1, 8, 6, 2), f(3, 3, 2, 1), f(2)], window
+    yield "_FusedConv2DBackpropInput", [np.int32([1, 5, 6, 2]), f(3, 3, 2, 4), f(1, 5, 6, 4), f(2)], window
 
 
 def _op_module(name, arrays, attributes):
     """The first input is an argument if it is of floats, so that mutating its shape reaches the planners."""
     arguments = [array for array in arrays[:1] if array.dtype.kind == "f"]
     block, empty = Block([Value(TENSOR) for _ in arguments]), Block()
-    block.operations += [graph.make_constant(array, UNKNOWN) for array in arrays[len(arguments) :]]
+    for array in arrays[len(arguments) :]:
+        block.operations.append(constant := graph.make_constant(array, UNKNOWN))
+        if not array.dtype.hasobject:
+            constant.attributes["value"] = dense_attribute(array)
     operands, definition = [*block.arguments, *(constant.results[0] for constant in block.operations)], find_op(name)
     count = definition.result_count(definition.bind_attributes(attributes), len(arrays))
     op = Operation(f"tf.{name}", operands, [TENSOR] * count, {k: from_python(v) for k, v in attributes.items()})
@@ -81,7 +103,9 @@ def _op_module(name, arrays, attributes):
     functions = [make_function("main", block, [graph.SYNC]), make_function(graph.INITIALIZER, empty, [graph.SYNC])]
     inputs = {"x": StoredSpec(dtypes.from_numpy(arrays[0].dtype), arrays[0].shape)} if arguments else {}
     outputs = {f"y{index}": StoredSpec(None, None) for index in range(count)}
-    return make_module(functions), {"serving_default": SignatureSpec("main", inputs, outputs, False)}
+    # With no default signature nothing is specialised at load, so the generic program runs too.
+    signatures = {"a": SignatureSpec("main", inputs, outputs, False), "b": SignatureSpec("", {}, {}, False, ("none",))}
+    return make_module(functions), signatures
 
 
 def mlir(scratch):
@@ -138,7 +162,7 @@ def _exported_models(scratch):
 def model(scratch):
     yield _model_parts(fixture := (FIXTURES / "model_v1.bef").read_bytes())
     yield fixture
-    modules = itertools.starmap(_op_module, _op_cases())
+    modules = itertools.starmap(_op_module, [*_fused_cases(), *_op_cases()])
     single_ops = (CompiledModel(*lower(module), signatures) for module, signatures in modules)
     for compiled in itertools.chain(_exported_models(scratch), single_ops):
         yield _model_parts(b"".join(model_section.model_parts(compiled)))

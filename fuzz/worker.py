@@ -1,5 +1,6 @@
 """One fuzzing process, which run.py starts in a scratch folder: `worker.py TARGET MODULE FINDINGS OPTIONS...`."""
 
+import ctypes
 import gc
 import importlib.util
 import os
@@ -17,6 +18,12 @@ from targets import TARGETS
 import tfrt
 
 LOADED_ON_DEMAND = ("backends.cpu", "compiler", "data", "eager", "kernels", "model", "ops")
+
+
+def forget_preloads():
+    """The symbolizer cannot start with them. It gets the process's first environment, so that is blanked in place."""
+    getenv = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(("getenv", ctypes.CDLL(None)))
+    ctypes.memset(getenv(b"LD_PRELOAD"), 0, 1)
 
 
 def use_native_module(path):
@@ -56,7 +63,7 @@ def record(folder, data, exception):
 
 
 def main(name, module, findings, *options):
-    del os.environ["LD_PRELOAD"]  # or the sanitizers' symbolizer could not start
+    forget_preloads()
     use_native_module(module)
     harnesses, mutations = import_harness(name)
     harness, scratch = getattr(harnesses, name), Path.cwd()

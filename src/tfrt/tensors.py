@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfrt import dtypes
-from tfrt.errors import Error
+from tfrt.errors import Code, Error
 
 _MOST_PRINTED = 16
 
@@ -59,9 +59,15 @@ class CooTensor:
         return self.values.dtype
 
     def to_dense(self) -> NDArray[Any]:
-        dense = np.zeros((1, *self.shape), self.dtype)
-        dense[(np.zeros(len(self.values), np.intp), *self.indices.T)] = self.values
-        return dense.reshape(self.shape)
+        try:
+            dense = np.zeros(self.shape, self.dtype)
+        except (ValueError, MemoryError) as error:
+            message = f"a COO tensor of shape {list(self.shape)} is too large to be made dense: {error}"
+            raise Error(message, Code.RESOURCE_EXHAUSTED) from None
+        if len(self.values):
+            steps = np.array(dense.strides, np.int64) // dense.itemsize
+            dense.reshape(-1)[self.indices @ steps] = self.values
+        return dense
 
 
 HostTensor: TypeAlias = NDArray[Any] | ScalarTensor | CooTensor

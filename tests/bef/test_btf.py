@@ -57,6 +57,13 @@ def test_damage_is_refused_or_read_within_bounds(tmp_path):
             assert error.code == tfrt.Code.DATA_LOSS
 
 
+def test_sparse_tensors_at_the_limits_of_dense_ones():
+    assert tfrt.CooTensor([1] * 63 + [2], [[0] * 63 + [1]], [7]).to_dense().ravel().tolist() == [0, 7]
+    for shape in ((2**62, 2**62), (0, 2**62, 4), (2**56,)):
+        with pytest.raises(tfrt.Error, match="too large to be made dense"):
+            tfrt.CooTensor(shape, [], []).to_dense()
+
+
 def test_what_btf_cannot_hold_leaves_the_old_file(tmp_path):
     (tmp_path / "t.btf").write_bytes(BY_HAND)
     with pytest.raises(tfrt.Error, match="tensor 1 is bool"):

@@ -8,7 +8,7 @@ from support import FIXTURES, tool
 import tfrt
 from tfrt.bef import layout
 from tfrt.bef.disassembler import disassemble
-from tfrt.bef.model_section import CompiledModel, write_model
+from tfrt.bef.model_section import CompiledModel, read_model, write_model
 from tfrt.bef.reader import BefFile
 from tfrt.bef.writer import write_bef
 from tfrt.ir.parser import parse_module
@@ -89,6 +89,14 @@ def test_a_model_cannot_hold_a_host_programs_kernels(tmp_path):
     with (tmp_path / "model.bef").open("wb") as file:
         write_model(CompiledModel(write_bef(parse_module(text, "t.mlir")), [], {}), file)
     with pytest.raises(tfrt.Error, match=r"model\.bef.*only TensorFlow's ops, but it has the kernel 'tfrt_test\.get_s"):
+        tfrt.load(tmp_path / "model.bef")
+
+
+def test_a_models_attributes_are_not_found_by_position(tmp_path):
+    model = read_model(memoryview((FIXTURES / "model_v1.bef").read_bytes()))
+    with (tmp_path / "model.bef").open("wb") as file:
+        write_model(model._replace(program=model.program.replace(b"index\0", b"indey\0")), file)
+    with pytest.raises(tfrt.Error, match="requires attribute 'index'"):
         tfrt.load(tmp_path / "model.bef")
 
 

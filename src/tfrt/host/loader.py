@@ -16,6 +16,7 @@ from tfrt.ir.attributes import Attribute
 from tfrt.ir.signatures import attribute_fits
 
 _MAY_BLOCK = ("python", "dispatch", "dispatch_late")
+_BY_NAME_ONLY = ("tfrt_model.", "tfrt_pod.")  # the compiler reads their attributes too
 _FUNCTION_KINDS = ("function", "functions")
 _CODES_OF_KINDS: dict[str, int] = {
     "string": dtypes.STRING.bef_code,
@@ -223,7 +224,9 @@ class _Loader:
         if "*" in kinds:
             given = given or {f"attribute{index}": offset for index, offset in enumerate(offsets)}
             kinds = dict.fromkeys(given, kinds["*"])
-        elif any(name not in given for name, kind in kinds.items() if not (names and kind.endswith("?"))):
+        elif not (names and kernel.name.startswith(_BY_NAME_ONLY)) and any(
+            name not in given for name, kind in kinds.items() if not (names and kind.endswith("?"))
+        ):
             given = dict(zip(kinds, offsets, strict=False))
         attributes = {}
         for name, kind in kinds.items():

@@ -12,7 +12,7 @@ class Target(NamedTuple):
 TARGETS = {
     "mlir": Target("ir bef host", runs_programs=True),
     "bef": Target("bef host kernels data.kernels", runs_programs=True),
-    "model": Target("bef host model compiler backends.cpu corert", runs_programs=True),
+    "model": Target("bef.model_section model backends.cpu", runs_programs=True),
     "btf": Target("bef.btf tensors"),
     "checkpoint": Target("importers bef.layout bef.model_section"),
     "tfrecord": Target("io", parses_natively=True),

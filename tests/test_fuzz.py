@@ -16,6 +16,7 @@ def fuzz_module(monkeypatch):
     return importlib.import_module
 
 
+@pytest.mark.filterwarnings("ignore:signature .b. uses ops")
 @pytest.mark.parametrize("name", TARGETS)
 def test_a_harness_accepts_its_first_seeds(name, fuzz_module, tmp_path):
     assert list(fuzz_module("targets").TARGETS) == TARGETS

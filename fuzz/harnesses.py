@@ -14,11 +14,12 @@ import checksums
 import numpy as np
 
 import tfrt
-from tfrt import _native, dtypes, files, raw_ops
+from tfrt import _native, dtypes, files
 from tfrt.bef.disassembler import disassemble
 from tfrt.bef.reader import BefFile
 from tfrt.bef.writer import write_bef
 from tfrt.compiler.inline import inline_calls
+from tfrt.corert.registry import find_op
 from tfrt.data import Dataset, TextLineDataset, TFRecordDataset
 from tfrt.host.context import default_host
 from tfrt.host.kernels import Environment
@@ -27,6 +28,7 @@ from tfrt.importers.checkpoint import Checkpoint
 from tfrt.io import FixedLenFeature, FixedLenSequenceFeature, SparseTensor, VarLenFeature
 from tfrt.io.examples import Parser
 from tfrt.io.readers import LineReader, RecordReader
+from tfrt.ir.attributes import ShapeAttr
 from tfrt.ir.diagnostics import SourceError
 from tfrt.ir.parser import parse_module
 from tfrt.ir.printer import print_module
@@ -194,36 +196,26 @@ _FEATURES = [
     {"s": FixedLenSequenceFeature([], object, True), "x": FixedLenSequenceFeature([], np.float32, True)},
 ]
 _PARSERS = list(map(Parser, _FEATURES))
-
-
-def _parse_sequences(records):
-    keys = {
-        f"{side}_{kind}_keys": np.array([key], object)
-        for (side, kind), key in zip(
-            itertools.product(("context", "feature_list"), ("sparse", "dense", "ragged")),
-            b"s c q p d r".split(),
-            strict=True,
-        )
+_SEQUENCE_OP = find_op("ParseSequenceExampleV2")
+# The names, and then a sparse, a dense and a ragged key for the context and for the lists.
+_SEQUENCE_INPUTS = [np.empty(0, object), *(np.array([key], object) for key in b"s c q p d r".split())]
+_SEQUENCE_INPUTS += [np.array([True]), np.array([8, 9])]
+_SEQUENCE_ATTRIBUTES = _SEQUENCE_OP.bind_attributes(
+    {
+        "Ncontext_sparse": 1,
+        "context_sparse_types": [dtypes.STRING],
+        "context_dense_shapes": [ShapeAttr((2,))],
+        "context_ragged_value_types": [dtypes.FLOAT32],
+        "context_ragged_split_types": [dtypes.INT64],
+        "Nfeature_list_sparse": 1,
+        "feature_list_sparse_types": [dtypes.STRING],
+        "Nfeature_list_dense": 1,
+        "feature_list_dense_types": [dtypes.FLOAT32],
+        "feature_list_dense_shapes": [ShapeAttr((2,))],
+        "feature_list_ragged_value_types": [dtypes.INT64],
+        "feature_list_ragged_split_types": [dtypes.INT32],
     }
-    return raw_ops.ParseSequenceExampleV2(
-        serialized=records,
-        debug_name=np.empty(0, object),
-        **keys,
-        feature_list_dense_missing_assumed_empty=[True],
-        context_dense_defaults=[np.array([8, 9])],
-        Ncontext_sparse=1,
-        context_sparse_types=[dtypes.STRING],
-        context_dense_shapes=[[2]],
-        context_ragged_value_types=[np.float32],
-        context_ragged_split_types=[np.int64],
-        Nfeature_list_sparse=1,
-        feature_list_sparse_types=[dtypes.STRING],
-        Nfeature_list_dense=1,
-        feature_list_dense_types=[np.float32],
-        feature_list_dense_shapes=[[2]],
-        feature_list_ragged_value_types=[np.int64],
-        feature_list_ragged_split_types=[np.int32],
-    )
+)
 
 
 def example(data, scratch):
@@ -231,8 +223,8 @@ def example(data, scratch):
     for parser in _PARSERS:
         with contextlib.suppress(tfrt.Error):
             count += len(parser.parse(records))
-    if data.startswith(b"\x12") or b"\x01d\x12" in data:  # it is slow, so only if there seem to be feature lists
-        count += _parse_sequences(records).feature_list_dense_values[0].numpy().size
+    with contextlib.suppress(tfrt.Error):
+        count += len(_SEQUENCE_OP.evaluate([records, *_SEQUENCE_INPUTS], _SEQUENCE_ATTRIBUTES))
     return count
 
 

@@ -54,6 +54,21 @@ def _change_text(data, rng):
     return _replace(_WORD, data, rng)
 
 
+def _change_message(data, rng):
+    """One field of a protocol buffer, with the lengths around it kept right. Only short fields are understood."""
+    fields, at = [], 0
+    while at + 1 < len(data) and data[at] & 7 == 2 and data[at + 1] < min(128, len(data) - at - 1):
+        fields.append((at, at := at + 2 + data[at + 1]))
+    if not fields:
+        cut = rng.randint(0, len(data))
+        return data[:cut] + rng.choice((b"", rng.randbytes(rng.randrange(4)), b"\xff" * 10)) + data[cut + 1 :]
+    start, end = rng.choice(fields)
+    if rng.random() < 0.1:
+        return data[:start] + data[start:end] * rng.choice((0, 2)) + data[end:]
+    payload = _change_message(data[start + 2 : end], rng)[:127]
+    return data[: start + 1] + bytes([len(payload)]) + payload + data[end:]
+
+
 def mutate(data, max_size, seed):
     rng = random.Random(seed)
     if data.startswith(MAGIC) and rng.random() < 0.7:
@@ -63,6 +78,8 @@ def mutate(data, max_size, seed):
             rest[1] = re.sub(rb"(?<=[ \[])%d(?=[\d, ]*\])\b" % resizing[0], b"%d" % resizing[1], rest[1])
         if changed := mutate_program(program, rng, resizing):
             return b"".join([changed, *rest])[:max_size]
+    if data.startswith((b"\x0a", b"\x12")) and rng.random() < 0.4:
+        return _change_message(data, rng)[:max_size]
     if not data or rng.random() < 0.3:
         return atheris.Mutate(data, max_size)
     is_text, has_json = b"\0" not in data, b'":' in data

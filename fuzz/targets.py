@@ -16,6 +16,6 @@ TARGETS = {
     "btf": Target("bef.btf tensors"),
     "checkpoint": Target("importers bef.layout bef.model_section"),
     "tfrecord": Target("io", parses_natively=True),
-    "example": Target("ops.examples ops.sequence_examples ops.columns", parses_natively=True),
+    "example": Target("ops.sequence_examples", parses_natively=True),
     "iterator": Target("data io.readers"),
 }

@@ -56,11 +56,22 @@ def start_worker(name, module, findings, arguments, log=None):
         "LD_PRELOAD": ":".join(map(str, preloaded)),
         "ASAN_OPTIONS": sanitizer,
         "UBSAN_OPTIONS": "print_stacktrace=1",
+        "PYTHONPATH": os.pathsep.join([str(HERE.parent / "src"), *sys.path]),
         "OPENBLAS_NUM_THREADS": "1",
         "PYTHONMALLOC": "malloc" if TARGETS[name].parses_natively else "pymalloc",  # overruns of `bytes` show only so
     }
     limits = [f"-timeout={HANG_SECONDS}", f"-malloc_limit_mb={2 * LARGEST_ALLOCATION_MB}", "-rss_limit_mb=3072"]
-    command = [sys.executable, HERE / "worker.py", name, module, findings, *limits, f"-artifact_prefix={findings}/"]
+    # Without `site`, since atheris cannot instrument what an editable install's loader imports.
+    command = [
+        sys.executable,
+        "-S",
+        HERE / "worker.py",
+        name,
+        module,
+        findings,
+        f"-artifact_prefix={findings}/",
+        *limits,
+    ]
     with tempfile.TemporaryDirectory(prefix="tfrt-fuzz-") as scratch:
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": log}
         worker = subprocess.Popen([*command, *arguments], env=environment, cwd=scratch, **streams)

@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 from support import FIXTURES, tool
 
 import tfrt
+from tfrt import dtypes
 from tfrt.bef import layout
 from tfrt.bef.disassembler import disassemble
-from tfrt.bef.model_section import CompiledModel, read_model, write_model
+from tfrt.bef.model_section import CompiledModel, SignatureSpec, StoredSpec, read_model, write_model
 from tfrt.bef.reader import BefFile
 from tfrt.bef.writer import write_bef
 from tfrt.ir.parser import parse_module
@@ -89,6 +90,20 @@ def test_a_model_cannot_hold_a_host_programs_kernels(tmp_path):
     with (tmp_path / "model.bef").open("wb") as file:
         write_model(CompiledModel(write_bef(parse_module(text, "t.mlir")), [], {}), file)
     with pytest.raises(tfrt.Error, match=r"model\.bef.*only TensorFlow's ops, but it has the kernel 'tfrt_test\.get_s"):
+        tfrt.load(tmp_path / "model.bef")
+
+
+def test_a_model_cannot_hold_a_chain(tmp_path):
+    text = """func.func @initialize() attributes {tfrt.sync} { tfrt.return }
+    func.func @main(%x: !tfrt.chain) -> !t.tensor attributes {tfrt.sync} {
+      %one = "tf.Const"() {value = dense<1.0> : tensor<2xf32>} : () -> !t.tensor
+      %y = "tf.AddN"(%x, %one) : (!tfrt.chain, !t.tensor) -> !t.tensor
+      tfrt.return %y : !t.tensor }"""
+    spec = StoredSpec(dtypes.FLOAT32, (2,))
+    signatures = {"serving_default": SignatureSpec("main", {"x": spec}, {"y": spec}, False)}
+    with (tmp_path / "model.bef").open("wb") as file:
+        write_model(CompiledModel(write_bef(parse_module(text, "t.mlir")), [], signatures), file)
+    with pytest.raises(tfrt.Error, match=r"only tensors, but it has the type '!tfrt\.chain'"):
         tfrt.load(tmp_path / "model.bef")
 
 

@@ -18,8 +18,9 @@ from numpy.typing import NDArray
 from tfrt import dtypes
 from tfrt.bef.images import ALIGNMENT, crc32c
 from tfrt.bef.layout import Section, corrupt, section_header
-from tfrt.bef.reader import kernel_names, split_sections
+from tfrt.bef.reader import names_in, split_sections
 from tfrt.errors import Code, Error
+from tfrt.ir.types import CHAIN
 
 VERSION = 1
 _MAGIC = b"TFRM"
@@ -122,9 +123,7 @@ def read_model(image: memoryview, are_weights_checked: bool = False) -> Compiled
     program, manifest = bytes(image[:program_size]), bytes(section[_HEADER.size :][:manifest_size])
     if crc32c(manifest, crc32c(program)) != checksum:
         raise corrupt("its program or its signatures do not match their checksum")
-    for name in kernel_names(program):
-        if not name.startswith(_MODEL_KERNELS):
-            raise corrupt(f"a model may hold only TensorFlow's ops, but it has the kernel {name!r:.200}")
+    _check_program(program)
     try:
         parsed, data = json.loads(manifest), section[_HEADER.size + manifest_size :]
         if sum(entry["size"] for entry in parsed["weights"]) > len(data):
@@ -144,6 +143,15 @@ def read_model(image: memoryview, are_weights_checked: bool = False) -> Compiled
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise corrupt(f"its manifest is not valid: {error!r}") from None
     return CompiledModel(program, weights, signatures)
+
+
+def _check_program(program: bytes) -> None:
+    for name in names_in(program, Section.KERNELS):
+        if not name.startswith(_MODEL_KERNELS):
+            raise corrupt(f"a model may hold only TensorFlow's ops, but it has the kernel {name!r:.200}")
+    # The compiler plans for every operand, but a kernel is not given those that are chains.
+    if CHAIN in names_in(program, Section.TYPES):
+        raise corrupt(f"a model may hold only tensors, but it has the type {CHAIN!r}")
 
 
 def _specs_from_json(entries: list[Any]) -> dict[str, StoredSpec]:

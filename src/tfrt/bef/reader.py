@@ -68,11 +68,11 @@ def _strings_of(section: bytes) -> dict[int, str]:
     return {start: piece.decode(errors="surrogateescape") for start, piece in zip(starts, pieces, strict=False)}
 
 
-def kernel_names(image: bytes) -> list[str]:
-    """All that the program can use, without reading its functions. One that is damaged has an empty name."""
+def names_in(image: bytes, table: Section) -> list[str]:
+    """All the kernels or types that a program can use, without reading its functions. A damaged name is empty."""
     sections = split_sections(image)
     strings = _strings_of(bytes(sections.get(Section.STRINGS, b"")))
-    cursor = Cursor(sections.get(Section.KERNELS, b""), "invalid Kernels section in BEF file")
+    cursor = Cursor(sections.get(table, b""), f"invalid {table.name.title()} section in BEF file")
     return [strings.get(offset, "") for offset in cursor.vbrs(cursor.vbr())]
 
 

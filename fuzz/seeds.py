@@ -162,9 +162,9 @@ def _exported_models(scratch):
 def model(scratch):
     yield _model_parts(fixture := (FIXTURES / "model_v1.bef").read_bytes())
     yield fixture
-    modules = itertools.starmap(_op_module, [*_fused_cases(), *_op_cases()])
+    modules = (_op_module(*case) for cases in (_fused_cases, _op_cases) for case in cases())
     single_ops = (CompiledModel(*lower(module), signatures) for module, signatures in modules)
-    for compiled in itertools.chain(_exported_models(scratch), single_ops):
+    for compiled in itertools.chain(single_ops, _exported_models(scratch)):
         yield _model_parts(b"".join(model_section.model_parts(compiled)))
 
 

@@ -21,7 +21,7 @@ def fuzz_module(monkeypatch):
 def test_a_harness_accepts_its_first_seeds(name, fuzz_module, tmp_path):
     assert list(fuzz_module("targets").TARGETS) == TARGETS
     seeds = getattr(fuzz_module("seeds"), name)(tmp_path)
-    for seed in itertools.islice(seeds, {"mlir": 1, "bef": 1, "model": 6}.get(name)):
+    for seed in itertools.islice(seeds, {"mlir": 1, "bef": 1, "model": 10}.get(name)):
         assert getattr(fuzz_module("harnesses"), name)(seed, tmp_path) > 0, seed
 
 

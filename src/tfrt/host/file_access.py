@@ -55,7 +55,7 @@ def read_file(request: _native.Request, path: bytes) -> bytes:
             if name in access.assets:
                 return bytes(access.assets[name])
         if posixpath.normpath(path).startswith(b"assets/") and not access.allows(os.fsdecode(path)):
-            causes = "is missing, or is a link that leads out of the model's folder and those of allow_files"
+            causes = "is missing, or is a link that it may not read, out of its folder and those of allow_files"
             raise Error(f"the model has no asset {os.fsdecode(path)!r}: the file {causes}", Code.NOT_FOUND)
     return files.read_bytes(permitted(request, path, "read"))
 

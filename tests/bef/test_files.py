@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 from support import FIXTURES, tool
 
 import tfrt
+from tfrt import dtypes
 from tfrt.bef import layout
 from tfrt.bef.disassembler import disassemble
+from tfrt.bef.model_section import CompiledModel, SignatureSpec, StoredSpec, read_model, write_model
 from tfrt.bef.reader import BefFile
 from tfrt.bef.writer import write_bef
 from tfrt.ir.parser import parse_module
@@ -63,6 +65,54 @@ def test_unknown_sections_are_skipped(tmp_path):
 def test_what_bef_cannot_hold(text, message):
     with pytest.raises(tfrt.Error, match=rf"^t\.mlir:1:\d+: .*{message}"):
         write_bef(parse_module(text, "t.mlir"))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "wildcard"), [("tfrt.call", "..."), ("tfrt.once", "..."), ("tfrt.call", "any"), ("tfrt.call", "<a>")]
+)
+def test_a_type_cannot_pass_for_a_wildcard(kernel, wildcard, tmp_path):
+    text = """func.func @f(%a: i32, %b: i32) -> i32 { tfrt.return %b : i32 }
+    func.func @main(%x: i77) -> i32 {
+      %r = "tfrt.xxxx"(%x) {callee = @f} : (i77) -> i32
+      tfrt.return %r : i32 }"""
+    image = write_bef(parse_module(text, "t.mlir"))
+    (tmp_path / "t.bef").write_bytes(image.replace(b"i77", wildcard.encode()).replace(b"tfrt.xxxx", kernel.encode()))
+    with pytest.raises(tfrt.Error, match="is not a type"):
+        tfrt.load_program(tmp_path / "t.bef")
+
+
+def test_a_model_cannot_hold_a_host_programs_kernels(tmp_path):
+    text = f"""func.func @initialize() attributes {{tfrt.sync}} {{
+      %path = "tfrt_test.get_string"() {{value = "{FIXTURES / "tensors.btf"}"}} : () -> !tfrt.string
+      %zero = tfrt.constant.i32 0
+      %read = "btf.read_dense_tensor.i32.2"(%path, %zero) : (!tfrt.string, i32) -> !t.tensor
+      tfrt.return }}"""
+    with (tmp_path / "model.bef").open("wb") as file:
+        write_model(CompiledModel(write_bef(parse_module(text, "t.mlir")), [], {}), file)
+    with pytest.raises(tfrt.Error, match=r"model\.bef.*only TensorFlow's ops, but it has the kernel 'tfrt_test\.get_s"):
+        tfrt.load(tmp_path / "model.bef")
+
+
+def test_a_model_cannot_hold_a_chain(tmp_path):
+    text = """func.func @initialize() attributes {tfrt.sync} { tfrt.return }
+    func.func @main(%x: !tfrt.chain) -> !t.tensor attributes {tfrt.sync} {
+      %one = "tf.Const"() {value = dense<1.0> : tensor<2xf32>} : () -> !t.tensor
+      %y = "tf.AddN"(%x, %one) : (!tfrt.chain, !t.tensor) -> !t.tensor
+      tfrt.return %y : !t.tensor }"""
+    spec = StoredSpec(dtypes.FLOAT32, (2,))
+    signatures = {"serving_default": SignatureSpec("main", {"x": spec}, {"y": spec}, False)}
+    with (tmp_path / "model.bef").open("wb") as file:
+        write_model(CompiledModel(write_bef(parse_module(text, "t.mlir")), [], signatures), file)
+    with pytest.raises(tfrt.Error, match=r"only tensors, but it has the type '!tfrt\.chain'"):
+        tfrt.load(tmp_path / "model.bef")
+
+
+def test_a_models_attributes_are_not_found_by_position(tmp_path):
+    model = read_model(memoryview((FIXTURES / "model_v1.bef").read_bytes()))
+    with (tmp_path / "model.bef").open("wb") as file:
+        write_model(model._replace(program=model.program.replace(b"index\0", b"indey\0")), file)
+    with pytest.raises(tfrt.Error, match="requires attribute 'index'"):
+        tfrt.load(tmp_path / "model.bef")
 
 
 DAMAGE = """

@@ -62,15 +62,29 @@ def split_sections(image: bytes | memoryview) -> dict[int, memoryview]:
     return sections
 
 
+def _strings_of(section: bytes) -> dict[int, str]:
+    pieces = section.split(b"\0")[:-1]
+    starts = itertools.accumulate((len(piece) + 1 for piece in pieces), initial=0)
+    return {start: piece.decode(errors="surrogateescape") for start, piece in zip(starts, pieces, strict=False)}
+
+
+def names_in(image: bytes, table: Section) -> list[str]:
+    """All the kernels or types that a program can use, without reading its functions. A damaged name is empty."""
+    sections = split_sections(image)
+    strings = _strings_of(bytes(sections.get(Section.STRINGS, b"")))
+    cursor = Cursor(sections.get(table, b""), f"invalid {table.name.title()} section in BEF file")
+    return [strings.get(offset, "") for offset in cursor.vbrs(cursor.vbr())]
+
+
 class BefFile:
     def __init__(self, image: bytes | memoryview) -> None:
         self.image = image
         self.sections = split_sections(image)
-        self._strings = self._read_strings()
+        self._strings = _strings_of(self._bytes(Section.STRINGS))
         self.attributes = AttributeReader(self._bytes(Section.ATTRIBUTES))
         self.locations = LocationReader(self._bytes(Section.LOCATIONS), self._bytes(Section.LOCATION_STRINGS))
         self._kernel_names = self._string_table(Section.KERNELS, "Kernels")
-        self._types = self._string_table(Section.TYPES, "Types")
+        self._types = self._read_types()
         self.functions = self._read_functions()
         self.attribute_codes: dict[int, int] = {}
         optional = (Section.ATTRIBUTE_TYPES, Section.ATTRIBUTE_NAMES, Section.REGISTER_TYPES)
@@ -84,11 +98,6 @@ class BefFile:
     def _cursor(self, section: Section, name: str) -> Cursor:
         return Cursor(self._bytes(section), f"invalid {name} section in BEF file")
 
-    def _read_strings(self) -> dict[int, str]:
-        pieces = self._bytes(Section.STRINGS).split(b"\0")[:-1]
-        starts = itertools.accumulate((len(piece) + 1 for piece in pieces), initial=0)
-        return {start: piece.decode(errors="surrogateescape") for start, piece in zip(starts, pieces, strict=False)}
-
     def _strings_at(self, cursor: Cursor, count: int) -> list[str]:
         try:
             return [self._strings[offset] for offset in cursor.vbrs(count)]
@@ -98,6 +107,14 @@ class BefFile:
     def _string_table(self, section: Section, name: str) -> list[str]:
         cursor = self._cursor(section, name)
         return self._strings_at(cursor, cursor.vbr())
+
+    def _read_types(self) -> list[str]:
+        """Signatures use other words as wildcards, by which a file could call a function with too few arguments."""
+        names = self._string_table(Section.TYPES, "Types")
+        for name in names:
+            if name == "any" or not (name[:1].isalpha() or name.startswith(("!", "("))):
+                raise corrupt(f"invalid Types section in BEF file: {name!r:.80} is not a type")
+        return names
 
     def _type_list(self, cursor: Cursor) -> list[str]:
         indices = cursor.vbrs(cursor.vbr())

@@ -19,7 +19,7 @@ demo: $(VENV)/installed
 test: $(VENV)/extra-test $(VENV)/opencl $(VENV)/serving-api
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
-test-slow: $(VENV)/extra-test
+test-slow: $(VENV)/extra-test $(VENV)/extra-examples
 	$(BIN)/pytest -q tests/slow
 
 # The 16-lane primitives, built from AVX2 instructions, for machines without AVX-512.

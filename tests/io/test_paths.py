@@ -224,5 +224,5 @@ def test_a_missing_file_system_is_named(monkeypatch):
     with pytest.raises(tfrt.Error, match="no file system for 'unheard://x'"):
         RecordReader("unheard://x").read()
     monkeypatch.setitem(sys.modules, "fsspec", None)
-    with pytest.raises(tfrt.Error, match="`remote` extra"):
+    with pytest.raises(tfrt.Error, match=r"pip install 'tfrt\[remote\]'"):
         glob("memory://x*")

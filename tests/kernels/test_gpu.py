@@ -124,7 +124,7 @@ def test_a_missing_gpu_is_explained():
         "tfrt", "run", TOUR, "--signature", "two_streams", check=False, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     )
     assert done.returncode == 1
-    assert re.search(rb"gpu.mlir:5:.*(CUDA finds no GPU|\.\[cuda\])", done.stderr, re.DOTALL)
+    assert re.search(rb"gpu.mlir:5:.*(CUDA finds no GPU|tfrt\[cuda\])", done.stderr, re.DOTALL)
 
 
 def test_an_absent_device_is_named(platform):

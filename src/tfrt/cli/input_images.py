@@ -22,7 +22,7 @@ def read_image(path: str, spec: TensorSpec) -> Array:
         from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError:
         raise Error(
-            "reading images needs Pillow: install the `images` extra of tfrt", Code.FAILED_PRECONDITION
+            "reading images needs Pillow: pip install 'tfrt[images]'", Code.FAILED_PRECONDITION
         ) from None
     shape = (None, None, None) if spec.shape is None else spec.shape
     # Without a channel axis, the input is a batch of grey images.

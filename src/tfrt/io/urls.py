@@ -53,7 +53,7 @@ def file_system(url: str) -> tuple[Any, str]:
     try:
         import fsspec
     except ImportError:
-        raise Error(f"'{url}' needs fsspec: install the `remote` extra of tfrt", Code.FAILED_PRECONDITION) from None
+        raise Error(f"'{url}' needs fsspec: pip install 'tfrt[remote]'", Code.FAILED_PRECONDITION) from None
     web = {"get_client": _web_session}
     try:
         if url.startswith(WEB):  # in which `::` is no chain of file systems

@@ -141,14 +141,14 @@ def test_cudnn_builds_an_engine_for_every_convolution(monkeypatch):
 
 
 def test_an_absent_library_is_named_with_the_extra():
-    with pytest.raises(tfrt.Error, match=r'needs no_such_module.*pip install "\.\[cuda\]"') as raised:
+    with pytest.raises(tfrt.Error, match=r"needs no_such_module.*pip install 'tfrt\[cuda\]'") as raised:
         libraries.module("no_such_module")
     assert raised.value.code.name == "UNAVAILABLE"
 
 
 @pytest.mark.parametrize(
     ("prelude", "advice"),
-    [("sys.modules['cupy'] = None", r'pip install "\.\[cuda\]"'), ("", "NVIDIA's driver|CUDA_VISIBLE_DEVICES|pip")],
+    [("sys.modules['cupy'] = None", r"pip install 'tfrt\[cuda\]'"), ("", "NVIDIA's driver|CUDA_VISIBLE_DEVICES|pip")],
     ids=["no extra", "no GPU"],
 )
 def test_asking_for_an_absent_gpu_says_what_to_do(prelude, advice):

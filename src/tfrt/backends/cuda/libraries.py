@@ -10,7 +10,7 @@ from typing import Any
 
 from tfrt.errors import Code, Error
 
-_INSTALL = 'in a clone of tfrt, run: pip install ".[cuda]"'
+_INSTALL = "pip install 'tfrt[cuda]'"
 # The runtime and the driver share these numbers.
 OUT_OF_MEMORY = 2
 _CODES = {1: Code.INVALID_ARGUMENT, OUT_OF_MEMORY: Code.RESOURCE_EXHAUSTED, 500: Code.NOT_FOUND}

@@ -32,7 +32,7 @@ def _driver(kind: str) -> type[Driver] | None:
         try:
             importlib.import_module(_BUILT_IN[kind])
         except Exception as failure:
-            advice = f'in a clone of tfrt, run: pip install ".[{kind}]"'
+            advice = f"pip install 'tfrt[{kind}]'"
             raise Error(f"{failure}; {advice}", Code.NOT_FOUND) from failure
     if kind not in registered:
         plugins.load_installed()

@@ -21,9 +21,7 @@ def read_image(path: str, spec: TensorSpec) -> Array:
     try:
         from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError:
-        raise Error(
-            "reading images needs Pillow: pip install 'tfrt[images]'", Code.FAILED_PRECONDITION
-        ) from None
+        raise Error("reading images needs Pillow: pip install 'tfrt[images]'", Code.FAILED_PRECONDITION) from None
     shape = (None, None, None) if spec.shape is None else spec.shape
     # Without a channel axis, the input is a batch of grey images.
     has_channels = len(shape) == 4 or (len(shape) == 3 and shape[-1] in _MODES)

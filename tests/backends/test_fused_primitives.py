@@ -141,6 +141,19 @@ def test_program_that_reduces_rows(outer, length, data):
     )
 
 
+@pytest.mark.parametrize("last", ["Neg", "_RowMean"])
+def test_an_unused_step_may_have_a_higher_rank_than_the_result(last):
+    large, small = randoms(2, 3, 1), randoms(1)
+    program = program_of([("Mul", [0, 0]), (last, [1])])
+    (result,), _ = run_op("_FusedElementwise", [large, small], {"program": program})
+    assert_same(result, -small if last == "Neg" else small)
+
+
+def test_a_step_needs_operands():
+    with pytest.raises(tfrt.Error, match="is not a valid step"):
+        run_op("_FusedElementwise", [randoms(3)], {"program": program_of([("VarHandleOp", []), ("_RowSum", [0])])})
+
+
 @pytest.mark.parametrize("shapes", [((3, 1), (3, 5)), ((2, 1281), ()), ((3, 5), (2, 3, 5))])
 @pytest.mark.parametrize("steps", [[("_RowSum", [0]), ("Mul", [2, 1])], [("Mul", [0, 1]), ("_RowMean", [2])]])
 def test_any_program_that_reduces_rows_is_right_whether_it_has_a_plan_or_not(shapes, steps):

@@ -30,7 +30,7 @@ def _run_program(apply: _Apply, inputs: Sequence[T], program: Program) -> T:
     values = list(inputs)
     for step in program:
         match step:
-            case (bytes(name), tuple(operands), float(alpha)) if (
+            case (bytes(name), (_, *_) as operands, float(alpha)) if (
                 definition := find_op(name.decode("latin-1"))
             ) and all(isinstance(number, int) and 0 <= number < len(values) for number in operands):
                 attributes = definition.bind_attributes({"alpha": alpha} if name == b"LeakyRelu" else {})
@@ -47,6 +47,12 @@ def _run_program(apply: _Apply, inputs: Sequence[T], program: Program) -> T:
 @op("_FusedElementwise", lambda inputs, program: _run_program(OpDef.infer, inputs, program), kinds="f")
 def fused_elementwise(inputs: list[Array], *, program: Program) -> Array:
     return _run_program(OpDef.evaluate, inputs, program)
+
+
+def uses_every_value(program: Program, input_count: int) -> bool:
+    """Whether all of a valid program leads to its result. What does not may not broadcast to it."""
+    read = {number for _, operands, _ in program for number in operands}
+    return bool(program) and len(read) == input_count + len(program) - 1
 
 
 def reduces_whole_rows(program: Program, inputs: Sequence[Meta], length: int) -> bool:

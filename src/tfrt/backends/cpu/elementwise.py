@@ -13,7 +13,7 @@ from tfrt.backends.cpu.plan import Declined, PlanBuilder, View, planner
 from tfrt.backends.cpu.strides import broadcast_strides, collapse
 from tfrt.corert.meta import Ints, Meta
 from tfrt.ops.elementwise import SELU_ALPHA, SELU_SCALE, channel_axis
-from tfrt.ops.fused import ROW_REDUCTIONS, Program, reduces_whole_rows
+from tfrt.ops.fused import ROW_REDUCTIONS, Program, reduces_whole_rows, uses_every_value
 
 _BLOCK = 768  # the primitive works on about this many elements at a time
 _FUNCTIONS: dict[str | None, tuple[float, ...]] = {
@@ -117,10 +117,8 @@ def _assign_registers(steps: Sequence[_Step], input_count: int) -> list[paramete
 @functools.lru_cache(maxsize=256)
 def _assemble(program: Program, are_scalars: tuple[bool, ...], length: int) -> bytes:
     """A parameter block with all that does not depend on the shapes."""
-    read = {number for _, operands, _ in program for number in operands}
     count = len(are_scalars)
-    # What does not lead to the result may not broadcast to it.
-    if count > parameters.MAX_INPUTS or not program or len(read) != count + len(program) - 1:
+    if count > parameters.MAX_INPUTS:
         raise Declined
     instructions = tuple(_assign_registers(_steps(program, are_scalars, length), count))
     fields = {"input_count": count, "instruction_count": len(instructions), "row_length": length}
@@ -134,6 +132,8 @@ def _period(shape: Ints, strides: Ints) -> int:
 
 @planner("_FusedElementwise")
 def run_program(plan: PlanBuilder, result: Meta, inputs: Sequence[View], *, program: Program) -> View:
+    if not uses_every_value(program, len(inputs)):
+        raise Declined
     has_rows = any(name.decode() in ROW_REDUCTIONS for name, _, _ in program)
     length = unit = result.shape[-1] if has_rows else 1
     if length > parameters.MAX_BLOCK or (has_rows and not reduces_whole_rows(program, inputs, length)):

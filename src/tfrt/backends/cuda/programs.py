@@ -10,7 +10,7 @@ from tfrt.backends.cuda.plan import Plan, Tensor, planner
 from tfrt.backends.cuda.source import EXACT_FUNCTIONS, FUNCTIONS, THREADS, add_kernel, literal, position
 from tfrt.corert.meta import Ints
 from tfrt.ops.elementwise import channel_axis
-from tfrt.ops.fused import ACTIVATIONS, Program, Strings
+from tfrt.ops.fused import ACTIVATIONS, Program, Strings, uses_every_value
 from tfrt.ops.reduction import reduced_axes
 
 _WARP = 32
@@ -150,9 +150,7 @@ def add_epilogue(plan: Plan, fused_ops: Strings, alpha: float) -> None:
 def _program(plan: Plan, *, program: Program) -> None:
     plan.require_floats()
     (result,), names = plan.outputs, [name.decode() for name, _, _ in program]
-    read = {number for _, operands, _ in program for number in operands}
-    # What does not lead to the result may not broadcast to it.
-    plan.op.require(program and len(read) == len(plan.inputs) + len(program) - 1, "a value of the program is unused")
+    plan.op.require(uses_every_value(program, len(plan.inputs)), "a value of the program is unused")
     if _REDUCTIONS.keys().isdisjoint(names):
         formula = Formula(plan, result.shape)
     else:

@@ -15,7 +15,7 @@ import numpy as np
 
 BIN = Path(sys.executable).parent
 TWO_MACHINES = [sys.executable, Path(__file__).parent.parent / "tests" / "machines.py"]
-SIZES = {"4 B": 4, "64 KiB": 64 << 10, "1 MiB": 1 << 20, "8 MiB": 8 << 20, "64 MiB": 64 << 20}
+SIZES = {"4 B": 4, "64 KiB": 64 << 10} | {f"{count} MiB": count << 20 for count in (1, 2, 4, 8, 16, 64)}
 LARGE_POD = "32"
 
 

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
+#include <utility>
 
 #include "host/sanitizer.h"
 
@@ -13,28 +14,48 @@ namespace tfrt {
 
 namespace {
 
-// The system gives so large a block fresh pages each time, and clearing them takes longer than most ops do.
-constexpr size_t kSmallestKept = 32 << 20, kLargestKept = 129 << 20;
-
-struct {
-  SpinLock lock;
-  std::pair<void*, size_t> blocks[2];
-} kept;
-
-void* TakeKept(size_t size) {
-  std::lock_guard guard(kept.lock);
-  for (auto& block : kept.blocks) {
-    if (block.second == size) return std::exchange(block, {}).first;
+// The last blocks freed in one range of sizes, newest first.
+template <size_t kSmallest, size_t kLargest, size_t kCount>
+class KeptBlocks {
+ public:
+  // Null if none has this size.
+  void* Take(size_t size) {
+    if (size < kSmallest || size > kLargest) return nullptr;
+    std::lock_guard guard(lock_);
+    for (Block& block : blocks_) {
+      if (block.size == size) return std::exchange(block, {}).data;
+    }
+    return nullptr;
   }
-  return nullptr;
-}
 
-// Returns the block that makes room for it, if any.
-void* Keep(void* block, size_t size) {
-  std::lock_guard guard(kept.lock);
-  if (!kept.blocks[0].first) return std::exchange(kept.blocks[0], {block, size}).first;
-  return std::exchange(kept.blocks[1], std::exchange(kept.blocks[0], {block, size})).first;
-}
+  // Returns what is left to free: the block itself, the one that made room for it, or null.
+  void* Keep(void* data, size_t size) {
+    if (size < kSmallest || size > kLargest) return data;
+    std::lock_guard guard(lock_);
+    Block moving{data, size};
+    for (size_t i = 0; i < kCount && moving.data; ++i) std::swap(moving, blocks_[i]);
+    return moving.data;
+  }
+
+  void Free() {
+    std::lock_guard guard(lock_);
+    for (Block& block : blocks_) std::free(std::exchange(block, {}).data);
+  }
+
+ private:
+  struct Block {
+    void* data = nullptr;
+    size_t size = 0;
+  };
+  SpinLock lock_;
+  Block blocks_[kCount];
+};
+
+// Clearing fresh pages takes longer than most ops do. glibc gives them to every huge block, and to a large one whenever
+// it has trimmed its heap, which freeing two in a row is enough for.
+constexpr size_t kSmallestHuge = 32 << 20;
+constinit KeptBlocks<512 << 10, 8 << 20, 4> large_blocks;
+constinit KeptBlocks<kSmallestHuge, 129 << 20, 2> huge_blocks;
 
 }  // namespace
 
@@ -46,7 +67,7 @@ void* Allocator::Allocate(size_t size) {
     if (posix_memalign(&block, kAlignment, size) == 0) bytes_allocated += size;
     return block;
   }
-  if (size >= kSmallestKept) block = TakeKept(size);
+  block = size < kSmallestHuge ? large_blocks.Take(size) : huge_blocks.Take(size);
   if (!block && !(block = std::malloc(size + kAlignment))) return nullptr;
   bytes_allocated.fetch_add(size, std::memory_order_relaxed);
   const uintptr_t address = (reinterpret_cast<uintptr_t>(block) + kAlignment) & ~(kAlignment - 1);
@@ -63,12 +84,12 @@ void Allocator::Deallocate(void* pointer, size_t size) {
   bytes_freed.fetch_add(size, std::memory_order_relaxed);
   if (kAddressSanitizer) return std::free(pointer);
   void* block = static_cast<void**>(pointer)[-1];
-  std::free(size >= kSmallestKept && size <= kLargestKept ? Keep(block, size) : block);
+  std::free(size < kSmallestHuge ? large_blocks.Keep(block, size) : huge_blocks.Keep(block, size));
 }
 
 void Allocator::FreeKeptBlocks() {
-  std::lock_guard guard(kept.lock);
-  for (auto& block : kept.blocks) std::free(std::exchange(block, {}).first);
+  large_blocks.Free();
+  huge_blocks.Free();
 }
 
 void* ProfiledAllocator::Allocate(size_t size) {

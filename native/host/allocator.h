@@ -18,7 +18,7 @@ class Allocator : public Object {
   virtual void* Allocate(size_t size);
   virtual void Deallocate(void* pointer, size_t size);
 
-  // The last two very large blocks are kept for reuse until this is called.
+  // The last few large blocks are kept for reuse until this is called.
   static void FreeKeptBlocks();
 
   // By all allocators, since the process began.

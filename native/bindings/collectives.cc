@@ -72,6 +72,7 @@ void BindCollectives(nb::module_& module) {
                                      communicator,
                                      byte,
                                      std::move(machines)};
+             Allocator::keeps_large_blocks = true;
            })
       .def("leave", [](const SegmentHandle& self) { self->Leave(); })
       .def("fail", [](const SegmentHandle& self, nb::handle reason) { self->Break(ErrorFromException(reason)); });

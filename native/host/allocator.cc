@@ -67,7 +67,8 @@ void* Allocator::Allocate(size_t size) {
     if (posix_memalign(&block, kAlignment, size) == 0) bytes_allocated += size;
     return block;
   }
-  block = size < kSmallestHuge ? large_blocks.Take(size) : huge_blocks.Take(size);
+  block = huge_blocks.Take(size);
+  if (!block && keeps_large_blocks) block = large_blocks.Take(size);
   if (!block && !(block = std::malloc(size + kAlignment))) return nullptr;
   bytes_allocated.fetch_add(size, std::memory_order_relaxed);
   const uintptr_t address = (reinterpret_cast<uintptr_t>(block) + kAlignment) & ~(kAlignment - 1);
@@ -84,7 +85,8 @@ void Allocator::Deallocate(void* pointer, size_t size) {
   bytes_freed.fetch_add(size, std::memory_order_relaxed);
   if (kAddressSanitizer) return std::free(pointer);
   void* block = static_cast<void**>(pointer)[-1];
-  std::free(size < kSmallestHuge ? large_blocks.Keep(block, size) : huge_blocks.Keep(block, size));
+  std::free(size < kSmallestHuge && keeps_large_blocks ? large_blocks.Keep(block, size)
+                                                       : huge_blocks.Keep(block, size));
 }
 
 void Allocator::FreeKeptBlocks() {

@@ -141,7 +141,9 @@ def test_a_broken_version_is_reported_and_retried(tmp_path, start):
     specs = tfrt.load(DIGITS).signatures["serving_default"].inputs
     record_warm_up({name: np.zeros((3, *spec.shape[1:]), spec.dtype) for name, spec in specs.items()}, 5)
     eventually(lambda: server.states("m") == {2: "AVAILABLE", 1: "END"})
-    assert server.metric("runs_total", model=str(new)) == 5
+    # A load that began just before the last rename warms up too, and is then discarded.
+    discarded = server.log.count("changed while they were being read")
+    assert server.metric("runs_total", model=str(new)) == 5 * (1 + discarded)
 
 
 def test_a_config_file_gives_policies_and_labels_and_is_read_again(tmp_path, start):

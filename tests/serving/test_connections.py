@@ -4,7 +4,6 @@ import collections
 import contextlib
 import json
 import os
-import resource
 import select
 import signal
 import socket
@@ -79,7 +78,7 @@ def test_clients_that_keep_the_server_waiting_are_dropped(model, connect):
 
 
 def test_connections_are_bounded_by_the_limit_on_files(model, connect):
-    with serving(model, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 120))) as server:
+    with serving(model, open_files=(64, 120)) as server:
         idle = [connect(server) for _ in range(150)]
         assert server.request(PREDICT, {"inputs": [1]})[0] == 200
         assert rest_of(idle[0]) == b""

@@ -93,7 +93,8 @@ def test_from_a_wheel_without_a_compiler(clean, wheel):
 
 
 def test_from_a_git_url(clean):
-    clean.install(f"tfrt[images] @ git+{ROOT.as_uri()}").assert_reads_a_seven()
+    url = ROOT.as_uri().replace("file://", "file://localhost")  # pip 24.0 refuses a URL without a host
+    clean.install(f"tfrt[images] @ git+{url}").assert_reads_a_seven()
 
 
 def test_the_wheel_is_small_and_has_the_package_with_its_types(wheel):

@@ -240,3 +240,13 @@ def test_a_host_that_ends_well_first_finishes_what_it_began(start):
         "initialize(); time.sleep(2 * host); sent = tfrt.distributed.broadcast(7 + host); host and print(int(sent))"
     )
     assert finish(start(script, 2)) == ["[1] 7"]
+
+
+def test_a_pod_runs_on_a_python_built_without_memfd_create(start, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("import os; vars(os).pop('memfd_create', None)")  # as conda's are
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    script = """
+pod = initialize()
+print(hasattr(os, "memfd_create"), pod.run(lambda: float(all_reduce(np.float32(host + 1)))))
+"""
+    assert finish(start(script, 2)) == ["[0] False [3.0]", "[1] False [3.0]"]

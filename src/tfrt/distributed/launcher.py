@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import IO
 
+from tfrt.distributed import memory_file
 from tfrt.distributed.addresses import reserve_port
 from tfrt.distributed.placement import EXITED, GRACE_SECONDS, LEFT, MAX_REPLICAS, Placement
 from tfrt.errors import Code, Error, from_os_error
@@ -142,7 +143,10 @@ def launch(hosts: int, cores_per_host: int, script: str, arguments: Sequence[str
     """
     check_request(hosts, cores_per_host, script)
     with contextlib.ExitStack() as stack:
-        stack.callback(os.close, roll := os.memfd_create("tfrt-roll"))
+        try:
+            stack.callback(os.close, roll := memory_file.create("tfrt-roll"))
+        except OSError as error:
+            raise from_os_error(error, "create the pod's roll of hosts") from None
         address = reserve_port(stack, "127.0.0.1")
         pod = Placement(0, hosts, cores_per_host, cpu_count(), address, secrets.token_hex(32), roll, os.getpid())
         started: list[_Host] = []

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tfrt import _native
-from tfrt.distributed import pod_resources
+from tfrt.distributed import memory_file, pod_resources
 from tfrt.distributed.placement import LEFT, Placement
 from tfrt.distributed.resource_manager import ResourceManager
 from tfrt.errors import Code, Error, from_os_error
@@ -40,7 +40,7 @@ class PodState:
         self._file = -1
         if shares_memory:
             try:
-                self._file = os.memfd_create(f"tfrt-pod-{self.epoch}")
+                self._file = memory_file.create(f"tfrt-pod-{self.epoch}")
                 os.fchmod(self._file, 0o600)
                 os.ftruncate(self._file, _native.Segment.bytes(mesh.hosts * mesh.cores))
             except OSError as error:

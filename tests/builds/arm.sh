@@ -40,5 +40,14 @@ cmake --build "$folder/native"
 rm -rf "$packages/tfrt"
 cp -r src/tfrt "$packages"
 cmake --install "$folder/native" --prefix "$packages"
+# The commands, as pip would install them.
+"$python" - "$folder/venv/bin" <<'END'
+import pathlib, sys, tomllib
+folder = pathlib.Path(sys.argv[1])
+for name, entry in tomllib.load(open("pyproject.toml", "rb"))["project"]["scripts"].items():
+    module, function = entry.split(":")
+    (folder / name).write_text(f"#!{folder}/python\nfrom {module} import {function}\nraise SystemExit({function}())\n")
+    (folder / name).chmod(0o755)
+END
 
 "$folder/venv/bin/python" -m pytest -q --timeout=3600 "$@"
